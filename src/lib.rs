@@ -1,0 +1,1 @@
+//! A portable defragmenting allocator for wgpu buffers.
