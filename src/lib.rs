@@ -1,1 +1,36 @@
 //! A portable defragmenting allocator for wgpu buffers.
+#![cfg_attr(feature = "gpu", doc = "")]
+#![cfg_attr(feature = "gpu", doc = include_str!("../README.md"))]
+#![deny(missing_docs, missing_debug_implementations, unsafe_code)]
+
+#[allow(unsafe_code)]
+mod arena;
+mod descriptor;
+mod error;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod handle;
+#[cfg(feature = "gpu")]
+mod heap;
+mod report;
+mod virtual_heap;
+
+pub use arena::MemoryArena;
+pub use descriptor::{
+    AllocationDescriptor, DefragmentationDescriptor, DefragmentationStrategy, HeapDescriptor,
+    PoolDescriptor, Reuse,
+};
+pub use error::Error;
+pub(crate) use error::Result;
+#[cfg(all(feature = "gpu", feature = "testing"))]
+#[doc(hidden)]
+pub use gpu::testing;
+#[cfg(feature = "gpu")]
+pub use gpu::{Fence, Readback, wgpu};
+pub use handle::{Allocation, PageId, Pool};
+#[cfg(feature = "gpu")]
+pub use heap::{DefragmentationPass, Heap, Location, OwnedAllocation};
+pub use report::{DefragmentationReport, FrameReport, Leftover, LeftoverReason, Move, MoveReport};
+pub use virtual_heap::snapshot::{AllocationSnapshot, PageSnapshot, PoolSnapshot, Snapshot};
+pub use virtual_heap::statistics::{DetailedStatistics, Occupancy, PoolStatistics, Statistics};
+pub use virtual_heap::{VirtualHeap, VirtualLocation};

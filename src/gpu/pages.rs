@@ -1,0 +1,121 @@
+//! The buffers of the pages, and the scratch buffers through which data moves within one.
+
+use std::ops::Index;
+
+use super::buffers::{BufferKind, CheckedBuffer, Factory, Status};
+use super::capabilities::Capabilities;
+use crate::{Error, Result, wgpu};
+
+const SCRATCH_BYTES: u64 = 1 << 20;
+
+pub(super) struct PageBuffer {
+    pub checked: CheckedBuffer,
+    /// See [`Capabilities::is_index_only`].
+    pub index_only: bool,
+}
+
+impl PageBuffer {
+    /// Whether it can take part in copies from staging, and in dispatches.
+    #[inline]
+    pub fn is_ordinary(&self) -> bool {
+        self.checked.status == Status::Confirmed && !self.index_only
+    }
+}
+
+/// Buffers by number, which is how the layout and the transfer lists name them.
+#[derive(Default)]
+pub(super) struct PageBuffers {
+    buffers: slab::Slab<PageBuffer>,
+    /// The pages that may be unconfirmed.
+    unconfirmed: Vec<u32>,
+    /// The scratch buffer for ordinary pages, and that for index-only ones.
+    scratch: [Option<u32>; 2],
+}
+
+impl PageBuffers {
+    pub fn insert(&mut self, checked: CheckedBuffer, index_only: bool) -> u32 {
+        let unconfirmed = checked.status == Status::Unconfirmed;
+        let number = self.buffers.insert(PageBuffer { checked, index_only }) as u32;
+        self.unconfirmed.extend(unconfirmed.then_some(number));
+        number
+    }
+
+    /// Frees the memory now: in a browser, dropping would leave that to the garbage collector.
+    pub fn destroy(&mut self, number: u32) {
+        self.buffers.remove(number as usize).checked.raw.destroy();
+        self.unconfirmed.retain(|&other| other != number);
+    }
+
+    pub fn destroy_all(&mut self) {
+        self.destroy_scratch();
+        self.buffers.drain().for_each(|buffer| buffer.checked.raw.destroy());
+        self.unconfirmed.clear();
+    }
+
+    /// Takes in the confirmations that have arrived. Returns the pages that failed.
+    pub fn settle(&mut self) -> Vec<u32> {
+        let mut failed = Vec::new();
+        self.unconfirmed.retain(|&number| {
+            let status = self.buffers[number as usize].checked.update();
+            if status == Status::Failed && !self.scratch.contains(&Some(number)) {
+                failed.push(number);
+            }
+            status == Status::Unconfirmed
+        });
+        failed
+    }
+
+    /// Creates the scratch buffer for a page if need be. Returns whether it is confirmed.
+    pub fn prepare_scratch(
+        &mut self,
+        page: u32,
+        factory: &mut Factory,
+        capabilities: &Capabilities,
+    ) -> Result<bool> {
+        let index_only = self[page].index_only;
+        let size = SCRATCH_BYTES.min(capabilities.limits.max_buffer_size & !3);
+        let scratch = match self.scratch[usize::from(index_only)] {
+            Some(scratch) => scratch,
+            None => {
+                let usage = capabilities.with_transfers(match index_only {
+                    true => wgpu::BufferUsages::INDEX,
+                    false => wgpu::BufferUsages::empty(),
+                });
+                let buffer =
+                    factory.create(BufferKind::Scratch, "wgpu-heap scratch", size, usage)?;
+                self.insert(buffer, index_only)
+            }
+        };
+        let status = self[scratch].checked.status;
+        self.scratch[usize::from(index_only)] = (status != Status::Failed).then_some(scratch);
+        if status == Status::Failed {
+            self.destroy(scratch);
+            return Err(Error::OutOfMemory { requested: size });
+        }
+        Ok(status == Status::Confirmed)
+    }
+
+    /// The scratch buffer that was prepared for a page.
+    pub fn scratch_for(&self, page: u32) -> u32 {
+        self.scratch[usize::from(self[page].index_only)].expect("a bounce is prepared first")
+    }
+
+    pub fn destroy_scratch(&mut self) {
+        for scratch in std::mem::take(&mut self.scratch).into_iter().flatten() {
+            self.destroy(scratch);
+        }
+    }
+
+    pub fn scratch_bytes(&self) -> u64 {
+        self.scratch.iter().flatten().map(|&scratch| self[scratch].checked.raw.size()).sum()
+    }
+}
+
+impl Index<u32> for PageBuffers {
+    type Output = PageBuffer;
+
+    #[inline]
+    fn index(&self, number: u32) -> &PageBuffer {
+        &self.buffers[number as usize]
+    }
+}

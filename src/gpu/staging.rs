@@ -1,0 +1,194 @@
+//! Mapped buffers through which uploads reach the GPU: bounded, reused, and dropped when idle.
+
+use std::collections::VecDeque;
+
+use super::IDLE_FRAMES;
+use super::buffers::{BufferKind, Factory, Status};
+use super::signal::{CAN_BLOCK, Poller, Signal};
+use crate::wgpu;
+
+const MIN_CHUNK_BYTES: u64 = 64 << 10;
+pub(super) const MAX_CHUNK_BYTES: u64 = 4 << 20;
+
+struct Chunk {
+    /// Before the buffer, so that it is dropped first. There while the chunk is being filled.
+    view: Option<wgpu::BufferViewMut>,
+    buffer: wgpu::Buffer,
+    size: u64,
+    filled: u64,
+    last_frame: u64,
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        self.view = None;
+        self.buffer.destroy();
+    }
+}
+
+struct InFlight {
+    chunk: Chunk,
+    /// Whether mapping it again succeeded.
+    mapped: Signal<bool>,
+    poller: Poller,
+}
+
+/// Bytes that were written to a chunk of the current batch.
+#[derive(Clone, Copy)]
+pub(super) struct Staged {
+    pub chunk: u32,
+    pub offset: u64,
+    pub length: u64,
+}
+
+pub(super) struct Staging {
+    /// The chunks of the batch that has yet to be submitted. The last is being filled.
+    active: Vec<Chunk>,
+    in_flight: VecDeque<InFlight>,
+    free: Vec<Chunk>,
+    /// The most that all chunks may take, and the most that one may.
+    limit: u64,
+    max_chunk: u64,
+    frame: u64,
+}
+
+impl Staging {
+    /// With a `limit` of 0 there is no staging, and [`write`](Self::write) always declines.
+    pub fn new(limit: u64, max_buffer_size: u64) -> Self {
+        Self {
+            active: Vec::new(),
+            in_flight: VecDeque::new(),
+            free: Vec::new(),
+            limit,
+            max_chunk: MAX_CHUNK_BYTES.min(max_buffer_size & !7),
+            frame: 0,
+        }
+    }
+
+    /// Stages the start of `data`, padded with zeros to `length`: as much as one chunk takes.
+    /// Declines if no chunk can be had.
+    #[inline]
+    pub fn write(&mut self, factory: &mut Factory, data: &[u8], length: u64) -> Option<Staged> {
+        if self.active.last().is_none_or(|chunk| chunk.filled == chunk.size) {
+            self.activate_chunk(factory, length)?;
+        }
+        let index = self.active.len() - 1;
+        let chunk = &mut self.active[index];
+        let (offset, length) = (chunk.filled, length.min(chunk.size - chunk.filled));
+        let data = &data[..data.len().min(length as usize)];
+        let target = chunk.view.as_mut()?.slice(offset as usize..(offset + length) as usize);
+        let (mut contents, mut padding) = target.split_at(data.len());
+        contents.copy_from_slice(data);
+        padding.fill(0);
+        chunk.filled += length;
+        Some(Staged { chunk: index as u32, offset, length })
+    }
+
+    pub fn buffer(&self, chunk: u32) -> &wgpu::Buffer {
+        &self.active[chunk as usize].buffer
+    }
+
+    #[cold]
+    fn activate_chunk(&mut self, factory: &mut Factory, length: u64) -> Option<()> {
+        if self.limit == 0 {
+            return None;
+        }
+        // The chunks of a batch double, so that a large one has few, and a small one stays small.
+        let so_far = self.active.iter().map(|chunk| chunk.size).sum();
+        let wanted =
+            length.max(so_far).next_power_of_two().max(MIN_CHUNK_BYTES).min(self.max_chunk);
+        let mut chunk = self.acquire(factory, wanted)?;
+        chunk.view = Some(chunk.buffer.get_mapped_range_mut(..).ok()?);
+        (chunk.filled, chunk.last_frame) = (0, self.frame);
+        self.active.push(chunk);
+        Some(())
+    }
+
+    fn acquire(&mut self, factory: &mut Factory, wanted: u64) -> Option<Chunk> {
+        let mut polled = false;
+        loop {
+            self.collect();
+            // A much larger chunk is passed over, so that it can fall idle and go.
+            let suits = |chunk: &Chunk| (wanted..=2 * wanted).contains(&chunk.size);
+            if let Some(index) = self.free.iter().rposition(suits) {
+                return Some(self.free.remove(index));
+            }
+            let oldest = self.in_flight.front();
+            if let Some(oldest) = oldest.filter(|_| !std::mem::replace(&mut polled, true)) {
+                oldest.poller.poll();
+            } else if self.bytes() + wanted <= self.limit {
+                return Self::create(factory, wanted);
+            } else if !self.free.is_empty() {
+                return self.free.pop();
+            } else {
+                // The caller uploads faster than the GPU copies, and has to wait for it.
+                let oldest = oldest.filter(|_| CAN_BLOCK)?;
+                oldest.poller.block_until(|| oldest.mapped.is_set(None));
+            }
+        }
+    }
+
+    fn create(factory: &mut Factory, size: u64) -> Option<Chunk> {
+        let usage = wgpu::BufferUsages::MAP_WRITE | wgpu::BufferUsages::COPY_SRC;
+        let buffer = factory.create(BufferKind::Staging, "wgpu-heap staging", size, usage).ok()?;
+        (buffer.status == Status::Confirmed).then(|| Chunk {
+            view: None,
+            buffer: buffer.raw,
+            size,
+            filled: 0,
+            last_frame: 0,
+        })
+    }
+
+    /// Takes back the chunks that the GPU is done with.
+    fn collect(&mut self) {
+        while let Some(mapped) = self.in_flight.front().and_then(|oldest| oldest.mapped.get()) {
+            let returned = self.in_flight.pop_front().filter(|_| mapped);
+            self.free.extend(returned.map(|returned| returned.chunk));
+        }
+    }
+
+    /// Whether no chunk is being filled.
+    pub fn is_closed(&self) -> bool {
+        self.active.is_empty()
+    }
+
+    /// Hands the batch's chunks to the GPU, before the submit.
+    pub fn unmap(&mut self) {
+        for chunk in &mut self.active {
+            chunk.view = None;
+            chunk.buffer.unmap();
+        }
+    }
+
+    /// Asks for the batch's chunks back, after the submit that `poller` awaits.
+    pub fn recall(&mut self, poller: &Poller) {
+        for chunk in self.active.drain(..) {
+            let mapped = Signal::new();
+            let signal = mapped.clone();
+            chunk
+                .buffer
+                .map_async(wgpu::MapMode::Write, .., move |result| signal.set(result.is_ok()));
+            self.in_flight.push_back(InFlight { chunk, mapped, poller: poller.clone() });
+        }
+    }
+
+    pub fn end_frame(&mut self) {
+        self.frame += 1;
+        let idle = |chunk: &Chunk| self.frame - chunk.last_frame > IDLE_FRAMES;
+        self.free.retain(|chunk| !idle(chunk));
+        // Destroying a buffer in flight is safe, and nothing may be polling the device.
+        self.in_flight.retain(|flying| !idle(&flying.chunk));
+    }
+
+    /// Drops every chunk that holds nothing unsubmitted.
+    pub fn trim(&mut self) {
+        self.free.clear();
+        self.in_flight.clear();
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let in_flight = self.in_flight.iter().map(|flying| &flying.chunk);
+        self.active.iter().chain(&self.free).chain(in_flight).map(|chunk| chunk.size).sum()
+    }
+}

@@ -1,0 +1,167 @@
+//! The writes that wait for a flush, and the arena that holds the small ones.
+
+use std::sync::{Mutex, PoisonError};
+
+use bytemuck::Pod;
+
+use super::IDLE_FRAMES;
+use super::overlap::{self, Origin, Write};
+use crate::arena::ALIGNMENT;
+use crate::virtual_heap::{Span, WORD, bytes};
+use crate::{MemoryArena, Result};
+
+const MIN_ARENA_BYTES: usize = 64 << 10;
+/// What a write counts as at least, so that the limit bounds the list of writes too.
+const MIN_WRITE_BYTES: u64 = 32;
+/// Keeps offsets into the arena, and the numbers of staging chunks, small.
+const MAX_LIMIT: u64 = 1 << 30;
+
+pub(super) struct Uploads {
+    writes: Vec<Write>,
+    spare: Vec<Write>,
+    /// The bytes of `writes`, and the most that may wait.
+    pub staged_bytes: u64,
+    pub limit: u64,
+    /// Never locked: the mutex only makes the heap `Sync`, which an arena is not.
+    arena: Mutex<Option<MemoryArena>>,
+    pub arena_bytes: usize,
+    /// The most of the arena that was in use lately, and for how many frames that was tracked.
+    peak: usize,
+    frames: u64,
+}
+
+fn arena_of(arena: &mut Mutex<Option<MemoryArena>>) -> &mut Option<MemoryArena> {
+    arena.get_mut().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Uploads {
+    pub fn new(limit: u64) -> Self {
+        Self {
+            writes: Vec::new(),
+            spare: Vec::new(),
+            staged_bytes: 0,
+            limit: limit.min(MAX_LIMIT),
+            arena: Mutex::new(None),
+            arena_bytes: 0,
+            peak: 0,
+            frames: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.writes.is_empty()
+    }
+
+    /// Whether `more` bytes would be too many to wait.
+    #[inline]
+    pub fn exceeds_limit_with(&self, more: u64) -> bool {
+        self.staged_bytes.max(MIN_WRITE_BYTES * self.writes.len() as u64) + more > self.limit
+    }
+
+    /// Notes a write whose bytes are at `at` words into `origin`.
+    #[inline]
+    pub fn push(&mut self, target: Span, origin: Origin, at: u32) {
+        let Span { buffer, offset, size } = target;
+        let order = self.writes.len() as u32;
+        overlap::append(&mut self.writes, Write { buffer, offset, size, origin, at, order });
+        self.staged_bytes += bytes(size);
+    }
+
+    /// Keeps `data` in the arena, padded with zeros to the size of `target`.
+    #[inline]
+    pub fn stage(&mut self, target: Span, data: &[u8]) -> Result<()> {
+        let length = bytes(target.size) as usize;
+        let arena = self.arena_with_room(length)?;
+        let at = arena.used_bytes() / WORD as usize;
+        let (contents, padding) = arena.extend(length).split_at_mut(data.len());
+        contents.copy_from_slice(data);
+        if !padding.is_empty() {
+            padding.fill(0);
+        }
+        self.push(target, Origin::Arena, at as u32);
+        Ok(())
+    }
+
+    /// Reserves a write of zeros in the arena, for the caller to fill. `T` is aligned to 64 bytes
+    /// at most.
+    pub fn stage_in_place<T: Pod>(&mut self, target: Span, count: usize) -> Result<&mut [T]> {
+        let length = bytes(target.size) as usize;
+        let arena = self.arena_with_room(length + ALIGNMENT)?;
+        arena.extend(arena.used_bytes().wrapping_neg() % ALIGNMENT);
+        let at = arena.used_bytes();
+        arena.extend(length).fill(0);
+        self.push(target, Origin::Arena, (at / WORD as usize) as u32);
+        let filled = self.arena_with_room(0)?.filled();
+        Ok(bytemuck::cast_slice_mut(&mut filled[at..at + count * size_of::<T>()]))
+    }
+
+    #[inline]
+    fn arena_with_room(&mut self, length: usize) -> Result<&mut MemoryArena> {
+        let used = arena_of(&mut self.arena).as_ref().map_or(0, MemoryArena::used_bytes);
+        if used + length > self.arena_bytes {
+            self.replace_arena(used + length)?;
+        }
+        Ok(arena_of(&mut self.arena).as_mut().expect("an arena has room, so there is one"))
+    }
+
+    /// An arena never grows, so a larger one takes over its contents.
+    #[cold]
+    fn replace_arena(&mut self, needed: usize) -> Result<()> {
+        // Doubling stops near the limit, which writes overshoot by a little before they flush.
+        let most = self.limit as usize + MIN_ARENA_BYTES;
+        let size = (2 * self.arena_bytes).clamp(MIN_ARENA_BYTES, most).max(needed);
+        let mut new = MemoryArena::new(size.div_ceil(size_of::<f32>()))?;
+        if let Some(old) = arena_of(&mut self.arena) {
+            new.extend(old.used_bytes()).copy_from_slice(old.filled());
+        }
+        self.arena_bytes = new.capacity_bytes();
+        *arena_of(&mut self.arena) = Some(new);
+        Ok(())
+    }
+
+    /// Hands the batch to `send` as sorted, disjoint writes with the arena's words, and ends it.
+    pub fn drain(&mut self, send: impl FnOnce(&[Write], &[u32])) {
+        overlap::resolve(&mut self.writes, &mut self.spare);
+        let arena = arena_of(&mut self.arena);
+        let filled = arena.as_mut().map(|arena| bytemuck::cast_slice(arena.filled()));
+        send(&self.writes, filled.unwrap_or_default());
+        if let Some(arena) = arena {
+            self.peak = self.peak.max(arena.used_bytes());
+            arena.reset();
+        }
+        self.writes.clear();
+        self.staged_bytes = 0;
+    }
+
+    /// Drops the writes to a page that failed.
+    pub fn forget(&mut self, buffer: u32) {
+        self.writes.retain(|write| write.buffer != buffer);
+        for (order, write) in (0..).zip(&mut self.writes) {
+            write.order = order;
+        }
+        self.staged_bytes = self.sizes().map(|(_, size)| size).sum();
+    }
+
+    /// The buffer and the bytes of each waiting write.
+    pub fn sizes(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.writes.iter().map(|write| (write.buffer, bytes(write.size)))
+    }
+
+    /// Only for when nothing is waiting.
+    pub fn end_frame(&mut self) {
+        self.frames += 1;
+        if self.frames >= IDLE_FRAMES {
+            if self.peak == 0 || self.arena_bytes > (4 * self.peak).max(MIN_ARENA_BYTES) {
+                self.trim();
+            }
+            (self.peak, self.frames) = (0, 0);
+        }
+    }
+
+    /// Gives the host memory back, unless writes are waiting.
+    pub fn trim(&mut self) {
+        if self.is_empty() {
+            *self = Self::new(self.limit);
+        }
+    }
+}

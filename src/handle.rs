@@ -1,0 +1,69 @@
+//! The names of pools, pages and allocations.
+
+use slotmap::Key;
+
+/// A set of pages with one usage. Made by `create_pool`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Pool(u64);
+
+impl Pool {
+    pub(crate) fn new(heap: u32, generation: u16, slot: u16) -> Self {
+        Self((u64::from(heap) << 32) + (u64::from(generation) << 16) + u64::from(slot))
+    }
+
+    pub(crate) fn heap(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    pub(crate) fn generation(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
+    #[inline]
+    pub(crate) fn slot(self) -> usize {
+        usize::from(self.0 as u16)
+    }
+}
+
+/// A range of bytes in a pool. The handle stays the same when the bytes move.
+///
+/// After `free`, every call given the handle returns [`Error::StaleHandle`](crate::Error).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Allocation {
+    pub(crate) pool: Pool,
+    /// The allocation's block in its pool.
+    pub(crate) index: u32,
+    /// What the block's stamp is for as long as the allocation lives.
+    pub(crate) stamp: u32,
+}
+
+impl Allocation {
+    /// The pool that it was allocated from.
+    #[inline]
+    pub fn pool(self) -> Pool {
+        self.pool
+    }
+}
+
+slotmap::new_key_type! {
+    pub(crate) struct PageKey;
+}
+
+/// One buffer of a pool. An id is never used for another page, so it is a safe cache key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PageId {
+    pub(crate) pool: Pool,
+    pub(crate) key: PageKey,
+}
+
+impl PageId {
+    /// The pool that it belongs to.
+    pub fn pool(self) -> Pool {
+        self.pool
+    }
+
+    /// The number under which a snapshot lists it. Unique within its pool.
+    pub fn number(self) -> u64 {
+        self.key.data().as_ffi()
+    }
+}

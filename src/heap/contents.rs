@@ -1,0 +1,172 @@
+//! Writing and reading the bytes of allocations.
+
+use std::ops::{Bound, RangeBounds};
+
+use bytemuck::Pod;
+
+use crate::arena::ALIGNMENT;
+use crate::error::require;
+use crate::virtual_heap::{Span, WORD, bytes};
+use crate::{Allocation, Error, Heap, Pool, Readback, Result, wgpu};
+
+impl Heap {
+    /// Writes `data` at a byte offset of an allocation, by the next [`flush`](Self::flush).
+    ///
+    /// Writes land in the order of their calls. The offset is a multiple of 4, and so is the
+    /// length unless the write ends the allocation.
+    #[inline]
+    pub fn write<T: Pod>(&mut self, allocation: Allocation, offset: u64, data: &[T]) -> Result<()> {
+        let target = self.write_target(allocation, offset, size_of_val(data) as u64)?;
+        self.gpu.write(target, bytemuck::cast_slice(data));
+        Ok(())
+    }
+
+    /// Like [`write`](Self::write), but lends you `count` zeroed values in the heap's arena to
+    /// fill, 64-byte aligned, which spares you a copy of your own.
+    ///
+    /// ```no_run
+    /// # fn fill(heap: &mut wgpu_heap::Heap, wave: wgpu_heap::Allocation) -> Result<(), wgpu_heap::Error> {
+    /// let floats: &mut [f32] = heap.write_in_place(wave, 0, 1000)?;
+    /// for (index, float) in floats.iter_mut().enumerate() {
+    ///     *float = (index as f32).sin();
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn write_in_place<T: Pod>(
+        &mut self,
+        allocation: Allocation,
+        offset: u64,
+        count: usize,
+    ) -> Result<&mut [T]> {
+        let (element_size, alignment) = (size_of::<T>(), align_of::<T>());
+        require(alignment <= ALIGNMENT, "the type's alignment", alignment as u64, "be at most 64")?;
+        let length =
+            count.checked_mul(element_size).filter(|&length| length <= isize::MAX as usize);
+        let length = length.ok_or(Error::SizeOverflow { count, element_size })?;
+        let target = self.write_target(allocation, offset, length as u64)?;
+        if length == 0 {
+            return Ok(&mut []);
+        }
+        self.gpu.write_in_place(target, count)
+    }
+
+    /// Gives an allocation new contents of any size, under the same handle.
+    ///
+    /// It takes a new place, as a free and an allocate would: commands that are already recorded
+    /// still see the old contents, and its location has to be looked up again. It keeps its other
+    /// settings. If there is no room, it stays as it was.
+    pub fn replace<T: Pod>(&mut self, allocation: Allocation, data: &[T]) -> Result<()> {
+        self.check_writable(allocation.pool)?;
+        let size = size_of_val(data) as u64;
+        self.layout.replace_on(&mut self.gpu, allocation, size, size_of::<T>() as u64)?;
+        self.initialize(allocation, bytemuck::cast_slice(data))
+    }
+
+    /// Flushes, and starts reading a byte range of an allocation back. The result reflects the
+    /// heap's writes, and all that was submitted before this call.
+    ///
+    /// Unfinished readbacks may take 256 MiB, or more if there is only one. Past that, this waits
+    /// for the earlier ones, or in a browser gives [`Error::LimitReached`].
+    pub fn read(
+        &mut self,
+        allocation: Allocation,
+        range: impl RangeBounds<u64>,
+    ) -> Result<Readback> {
+        self.start_read(allocation, range, None)
+    }
+
+    /// Like [`read`](Self::read), but records the copy in your encoder, so that it also reflects
+    /// the commands before it there, and can be followed by a free.
+    ///
+    /// If the encoder is dropped, or its submit is rejected, the readback gives an error.
+    pub fn read_in(
+        &mut self,
+        encoder: &mut wgpu::CommandEncoder,
+        allocation: Allocation,
+        range: impl RangeBounds<u64>,
+    ) -> Result<Readback> {
+        self.start_read(allocation, range, Some(encoder))
+    }
+
+    fn start_read(
+        &mut self,
+        allocation: Allocation,
+        range: impl RangeBounds<u64>,
+        encoder: Option<&mut wgpu::CommandEncoder>,
+    ) -> Result<Readback> {
+        self.settle();
+        let (span, size) = self.layout.span(allocation)?;
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => size.max(start),
+        };
+        require(start <= end, "the range's end", end, "not be below its start")?;
+        check_range(start, end - start, size)?;
+        let base = bytes(span.offset);
+        self.gpu.read(span.buffer, base + start..base + end, encoder)
+    }
+
+    #[inline]
+    pub(super) fn check_writable(&self, pool: Pool) -> Result<()> {
+        if self.layout.rules(pool)?.immediate {
+            return Err(Error::UnsupportedUsage {
+                reason: "only the GPU may write to a Reuse::Immediate pool; upload to another",
+            });
+        }
+        Ok(())
+    }
+
+    /// The stride that data of this type implies in a live pool, or 0.
+    #[inline]
+    pub(super) fn element_size<T>(&self, pool: Pool) -> u64 {
+        let geometry = wgpu::BufferUsages::VERTEX | wgpu::BufferUsages::INDEX;
+        if self.gpu.usage(pool).intersects(geometry) { size_of::<T>() as u64 } else { 0 }
+    }
+
+    /// Uploads the first contents of an allocation.
+    #[inline]
+    pub(super) fn initialize(&mut self, allocation: Allocation, data: &[u8]) -> Result<()> {
+        let (mut span, size) = self.layout.span(allocation)?;
+        // Whole contents take their padding along, so that the uploads of neighbours merge.
+        if (data.len() as u64) < size {
+            span.size = data.len().div_ceil(WORD as usize) as u32;
+        }
+        self.gpu.write(span, data);
+        Ok(())
+    }
+
+    /// The words that a write covers.
+    #[inline]
+    fn write_target(&self, allocation: Allocation, offset: u64, length: u64) -> Result<Span> {
+        let (span, size) = self.layout.span(allocation)?;
+        self.check_writable(allocation.pool)?;
+        check_range(offset, length, size)?;
+        require(offset.is_multiple_of(WORD), "the write's offset", offset, "be a multiple of 4")?;
+        let whole_words = length.is_multiple_of(WORD) || offset + length == size;
+        require(
+            whole_words,
+            "the write's length",
+            length,
+            "be a multiple of 4 or end the allocation",
+        )?;
+        Ok(Span {
+            offset: span.offset + (offset / WORD) as u32,
+            size: length.div_ceil(WORD) as u32,
+            ..span
+        })
+    }
+}
+
+#[inline]
+fn check_range(offset: u64, length: u64, size: u64) -> Result<()> {
+    if offset > size || length > size - offset {
+        return Err(Error::OutOfRange { offset, length, size });
+    }
+    Ok(())
+}

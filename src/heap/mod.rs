@@ -1,0 +1,231 @@
+//! The face of the library. It puts the steps of the layout and of the GPU side in order, and has
+//! no state about allocations of its own.
+
+mod contents;
+mod locations;
+mod moving;
+mod owned;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use locations::Location;
+pub use moving::DefragmentationPass;
+use owned::Dropped;
+pub use owned::OwnedAllocation;
+
+use crate::gpu::Gpu;
+use crate::{
+    Allocation, AllocationDescriptor, DetailedStatistics, Fence, FrameReport, HeapDescriptor, Pool,
+    PoolDescriptor, Result, Snapshot, Statistics, VirtualHeap, wgpu,
+};
+
+/// Suballocates buffers on one device, batches uploads to them, and defragments them.
+///
+/// # Each frame
+///
+/// 1. Allocate, write and free as you like, and record commands with [`slice`](Self::slice),
+///    [`binding`](Self::binding) or [`locate`](Self::locate).
+/// 2. [`flush`](Self::flush), so that the heap's writes come before your commands.
+/// 3. Submit your commands.
+/// 4. Call [`defragment`](Self::defragment), or [`end_frame`](Self::end_frame) if nothing should
+///    move. Either one promises that every command recorded with this heap's buffers has been
+///    submitted.
+/// 5. If something moved, look its location up again. [`epoch`](Self::epoch) tells when.
+///
+/// A program without frames takes these steps around any submit.
+///
+/// Dropping the heap flushes it, and leaves its buffers alive for as long as commands or bind
+/// groups use them. [`destroy`](Self::destroy) frees them at once.
+pub struct Heap {
+    pub(crate) layout: VirtualHeap,
+    pub(crate) gpu: Gpu,
+    /// The fence of the open defragmentation pass.
+    pass_fence: Option<Fence>,
+    dropped: Arc<Dropped>,
+}
+
+const _: () = {
+    const fn shares_like_a_device<T: wgpu::WasmNotSendSync>() {}
+    const fn shares_everywhere<T: Send + Sync>() {}
+    shares_like_a_device::<(Heap, Fence, crate::Readback, DefragmentationPass)>();
+    shares_everywhere::<(VirtualHeap, OwnedAllocation, crate::Error)>();
+};
+
+impl Heap {
+    /// Creates a heap with no pools. `device` and `queue` come from `adapter`.
+    pub fn new(
+        adapter: &wgpu::Adapter,
+        device: &wgpu::Device,
+        queue: &wgpu::Queue,
+        descriptor: &HeapDescriptor,
+    ) -> Self {
+        Self {
+            layout: VirtualHeap::new(descriptor),
+            gpu: Gpu::new(adapter, device, queue, descriptor),
+            pass_fence: None,
+            dropped: Arc::default(),
+        }
+    }
+
+    /// Adds a pool, which has no pages until it is allocated from.
+    ///
+    /// Allocations of a pool may share a buffer, and wgpu checks usage by whole buffers. So what
+    /// one pass writes as storage and what it only reads belong in separate pools.
+    pub fn create_pool(&mut self, descriptor: &PoolDescriptor) -> Result<Pool> {
+        let limits = self.gpu.page_limits(descriptor.usage)?;
+        let pool = self.layout.create_pool_within(descriptor, limits)?;
+        self.gpu.add_pool(pool, descriptor);
+        Ok(pool)
+    }
+
+    /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and destroys a pool that has
+    /// no live allocations.
+    pub fn destroy_pool(&mut self, pool: Pool) -> Result<FrameReport> {
+        self.free_dropped();
+        self.layout.check_destroy_pool(pool)?;
+        self.close_frame();
+        self.layout.destroy_pool_on(&mut self.gpu, pool)?;
+        Ok(self.layout.take_report())
+    }
+
+    /// Allocates `size` bytes, which read as zeros unless the pool has opted out.
+    #[inline]
+    pub fn allocate(&mut self, pool: Pool, size: u64) -> Result<Allocation> {
+        self.allocate_with(pool, &AllocationDescriptor { size, ..Default::default() })
+    }
+
+    /// Allocates room for `data`, and uploads it by the next [`flush`](Self::flush).
+    ///
+    /// In a vertex or index pool that has no stride, the stride is the size of `T`, so that
+    /// [`Location::first_element`] gives the base vertex or the first index.
+    #[inline]
+    pub fn allocate_init<T: bytemuck::Pod>(
+        &mut self,
+        pool: Pool,
+        data: &[T],
+    ) -> Result<Allocation> {
+        self.check_writable(pool)?;
+        let descriptor =
+            AllocationDescriptor { size: size_of_val(data) as u64, ..Default::default() };
+        let element_size = self.element_size::<T>(pool);
+        let allocation = self.layout.allocate_on(&mut self.gpu, pool, &descriptor, element_size)?;
+        self.initialize(allocation, bytemuck::cast_slice(data))?;
+        Ok(allocation)
+    }
+
+    /// Allocates as `descriptor` says.
+    #[inline(always)]
+    pub fn allocate_with(
+        &mut self,
+        pool: Pool,
+        descriptor: &AllocationDescriptor,
+    ) -> Result<Allocation> {
+        if descriptor.contents.is_some() {
+            self.check_writable(pool)?;
+        }
+        // A pool that reuses ranges at once should see those of dropped handles, too.
+        if self.dropped.is_waiting() {
+            self.free_dropped();
+        }
+        let allocation = self.layout.allocate_on(&mut self.gpu, pool, descriptor, 0)?;
+        let filled = descriptor.contents.is_some_and(|data| data.len() as u64 >= descriptor.size);
+        // The clears are submitted now, so that they cannot undo a write that the caller makes.
+        if !filled && self.layout.make_zero(&mut self.gpu, allocation) {
+            self.gpu.submit();
+        }
+        if let Some(data) = descriptor.contents {
+            self.initialize(allocation, data)?;
+        }
+        Ok(allocation)
+    }
+
+    /// Frees an allocation. Commands that are already recorded, and writes that wait for a flush,
+    /// still see it: its range is reused only after the frame ends, unless the pool's
+    /// [`Reuse`](crate::Reuse) is `Immediate`.
+    #[inline]
+    pub fn free(&mut self, allocation: Allocation) -> Result<()> {
+        self.layout.free(allocation)
+    }
+
+    /// Puts the waiting writes on the queue, ahead of whatever is submitted next. It is fine to
+    /// have encoders open.
+    pub fn flush(&mut self) -> Fence {
+        self.settle();
+        self.gpu.submit();
+        self.gpu.fence()
+    }
+
+    /// Promises that every command recorded with this heap's buffers has been submitted.
+    ///
+    /// It flushes, makes freed ranges reusable, and destroys the pages that have been empty for a
+    /// few frames. It moves nothing, and does not wait for the GPU.
+    pub fn end_frame(&mut self) -> FrameReport {
+        self.close_frame();
+        self.layout.take_report()
+    }
+
+    /// Destroys the pages that were empty when the last frame ended and still are, and the staging
+    /// and scratch memory that holds nothing. Returns the size of those pages, which the next
+    /// [`FrameReport`] lists.
+    pub fn trim(&mut self) -> u64 {
+        self.gpu.trim();
+        self.layout.trim_on(&mut self.gpu)
+    }
+
+    /// Frees all of the heap's memory at once, with [`end_frame`](Self::end_frame)'s promise.
+    pub fn destroy(mut self) {
+        self.gpu.destroy_pages();
+    }
+
+    /// The totals of the heap.
+    pub fn statistics(&self) -> Statistics {
+        self.gpu.statistics(self.layout.statistics())
+    }
+
+    /// The totals, and the occupancy of each pool and page.
+    pub fn detailed_statistics(&self) -> DetailedStatistics {
+        let staged = self.gpu.staged_bytes_by_buffer();
+        let staged = |buffer| staged.get(&buffer).copied().unwrap_or(0);
+        self.layout.detailed_statistics_with(self.statistics(), staged)
+    }
+
+    /// The whole layout as plain data, with labels and tags.
+    pub fn snapshot(&self) -> Snapshot {
+        self.layout.snapshot()
+    }
+
+    /// Takes in the pages that WebGPU has confirmed or failed since.
+    fn settle(&mut self) {
+        for buffer in self.gpu.settle() {
+            self.layout.fail_page(&mut self.gpu, buffer);
+        }
+    }
+
+    /// Submits the waiting writes, and then the clears of freed ranges, before any is reused.
+    fn release_frame(&mut self) {
+        self.free_dropped();
+        self.settle();
+        self.layout.release_frame(&mut self.gpu);
+        self.gpu.submit();
+        self.gpu.end_frame();
+    }
+
+    fn close_frame(&mut self) {
+        self.release_frame();
+        self.layout.expire(&mut self.gpu);
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        // Handles that were dropped are no leaks.
+        self.free_dropped();
+    }
+}
+
+impl fmt::Debug for Heap {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Heap").field(&self.statistics()).finish()
+    }
+}

@@ -1,0 +1,169 @@
+//! The calls that move allocations, and those that say what may move.
+
+use crate::{
+    Allocation, DefragmentationDescriptor, DefragmentationReport, Fence, FrameReport, Heap, Move,
+    MoveReport, Pool, Result,
+};
+
+/// One pass of a defragmentation. Its copies are on the queue, and its moves are in effect.
+#[derive(Clone, Debug)]
+pub struct DefragmentationPass {
+    report: MoveReport,
+    fence: Fence,
+}
+
+impl DefragmentationPass {
+    /// Exactly what moved, each allocation at most once.
+    pub fn moves(&self) -> &[Move] {
+        &self.report.moves
+    }
+
+    /// Completes when the GPU has made the copies.
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
+    }
+
+    /// The report of the frame that beginning the pass ended.
+    pub fn frame(&self) -> &FrameReport {
+        &self.report.frame
+    }
+}
+
+impl Heap {
+    /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and makes a few moves if the
+    /// waste is worth them. Call it once a frame, in place of `end_frame`.
+    ///
+    /// It starts on a pool when a quarter of it is unused and its use has fallen, or when an
+    /// allocation was refused for want of one large hole. Otherwise it costs next to nothing. It
+    /// never waits for its copies, and the pages that it empties are destroyed in the same call.
+    ///
+    /// While a process from [`begin_defragmentation`](Self::begin_defragmentation) runs, this
+    /// does nothing and gives [`Error::DefragmentationInProgress`](crate::Error).
+    pub fn defragment(&mut self, descriptor: &DefragmentationDescriptor) -> Result<MoveReport> {
+        self.layout.check_start(descriptor)?;
+        self.close_frame();
+        let moves = self.layout.step_on(&mut self.gpu, descriptor);
+        Ok(self.carry_out(moves))
+    }
+
+    /// Starts a defragmentation that you run to its end, pass by pass. It takes over from
+    /// [`defragment`](Self::defragment). Every other call stays allowed meanwhile.
+    ///
+    /// ```no_run
+    /// # async fn run(heap: &mut wgpu_heap::Heap) -> Result<(), wgpu_heap::Error> {
+    /// heap.begin_defragmentation(&Default::default())?;
+    /// loop {
+    ///     let pass = heap.begin_defragmentation_pass()?;
+    ///     // Rebind what `pass.moves()` lists, and draw as many frames as you like.
+    ///     pass.fence().await; // Only a browser needs this.
+    ///     if heap.end_defragmentation_pass()? {
+    ///         break;
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn begin_defragmentation(&mut self, descriptor: &DefragmentationDescriptor) -> Result<()> {
+        self.layout.begin_defragmentation(descriptor)
+    }
+
+    /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and submits the next moves.
+    ///
+    /// The moves take effect now: look their locations up again before you record anything. A
+    /// pass may have no moves, and the last one has none.
+    pub fn begin_defragmentation_pass(&mut self) -> Result<DefragmentationPass> {
+        self.layout.check_begin_pass()?;
+        self.release_frame();
+        let moves = self.layout.begin_pass_on(&mut self.gpu);
+        self.gpu.submit();
+        let fence = self.pass_fence.insert(self.gpu.fence()).clone();
+        let frame = self.layout.take_report();
+        Ok(DefragmentationPass { report: MoveReport { moves, frame }, fence })
+    }
+
+    /// Waits for the pass's fence, and destroys the pages that it emptied, which the next
+    /// [`FrameReport`] lists. Returns true when the process has finished.
+    ///
+    /// In a browser, gives [`Error::WouldBlock`](crate::Error) until the fence is complete.
+    pub fn end_defragmentation_pass(&mut self) -> Result<bool> {
+        self.layout.check_end_pass()?;
+        self.pass_fence.as_ref().map_or(Ok(()), Fence::wait)?;
+        self.pass_fence = None;
+        let finished = self.layout.end_pass_on(&mut self.gpu);
+        if finished {
+            self.gpu.release_scratch();
+        }
+        Ok(finished)
+    }
+
+    /// Stops the process without waiting, also in the middle of a pass. What has moved stays moved.
+    pub fn cancel_defragmentation(&mut self) -> Result<DefragmentationReport> {
+        let report = self.layout.cancel_on(&mut self.gpu)?;
+        self.pass_fence = None;
+        self.gpu.release_scratch();
+        Ok(report)
+    }
+
+    /// What the running process has done so far, or else what the last one did.
+    pub fn defragmentation_report(&self) -> Option<&DefragmentationReport> {
+        self.layout.defragmentation_report()
+    }
+
+    /// Whether a process is running, or [`defragment`](Self::defragment) has more to do.
+    pub fn is_defragmenting(&self) -> bool {
+        self.layout.is_defragmenting()
+    }
+
+    /// A dry run: the report that a process started now would end with, if nothing else happened
+    /// meanwhile. It changes nothing, and takes as long as planning the real one.
+    pub fn estimate_defragmentation(
+        &self,
+        descriptor: &DefragmentationDescriptor,
+    ) -> Result<DefragmentationReport> {
+        self.layout.estimate_defragmentation(descriptor)
+    }
+
+    /// Forbids or allows defragmentation to move an allocation.
+    pub fn set_pinned(&mut self, allocation: Allocation, pinned: bool) -> Result<()> {
+        self.layout.set_pinned(allocation, pinned)
+    }
+
+    /// Says whether an allocation may move without its contents.
+    pub fn set_volatile(&mut self, allocation: Allocation, volatile: bool) -> Result<()> {
+        self.layout.set_volatile(allocation, volatile)
+    }
+
+    /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and changes the size of an
+    /// allocation, in place where it can. A move's `size` is the old size.
+    ///
+    /// The contents stay, up to the smaller size rounded up to 4 bytes. The rest is like a new
+    /// allocation. The frame has ended even if there turns out to be no room.
+    ///
+    /// On WebGPU, a move that involves a new buffer gives [`Error::WouldBlock`](crate::Error):
+    /// await [`flush`](Self::flush) and call again.
+    pub fn resize(&mut self, allocation: Allocation, size: u64) -> Result<MoveReport> {
+        self.layout.check_resize(allocation, size)?;
+        self.close_frame();
+        let moves = self.layout.resize_on(&mut self.gpu, allocation, size)?;
+        Ok(self.carry_out(moves))
+    }
+
+    /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and moves the contents of a
+    /// one-page pool, packed, to a new page of `page_size` bytes. The budget must have room for
+    /// both pages.
+    ///
+    /// On WebGPU the first call creates the page and gives [`Error::WouldBlock`](crate::Error):
+    /// await [`flush`](Self::flush), or draw a frame, and call again.
+    pub fn resize_pool(&mut self, pool: Pool, page_size: u64) -> Result<MoveReport> {
+        self.free_dropped();
+        self.layout.check_resize_pool(pool, page_size)?;
+        self.close_frame();
+        let moves = self.layout.resize_pool_on(&mut self.gpu, pool, page_size)?;
+        Ok(self.carry_out(moves))
+    }
+
+    /// Submits the listed copies. Destroying the pages that they empty is safe from then on.
+    fn carry_out(&mut self, moves: Vec<Move>) -> MoveReport {
+        self.gpu.submit();
+        self.layout.report_moves(&mut self.gpu, moves)
+    }
+}

@@ -1,0 +1,89 @@
+//! What frames, moves and defragmentation report.
+
+use crate::{Allocation, PageId};
+
+/// What happened to the heap's pages since the last report.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FrameReport {
+    /// The pages that were destroyed. Drop the bind groups made from them.
+    pub destroyed_pages: Vec<PageId>,
+    /// The allocations whose page WebGPU failed to create after `allocate` had returned. They give
+    /// [`Error::PageFailed`](crate::Error) until they are freed.
+    pub failed_allocations: Vec<Allocation>,
+}
+
+/// One allocation's change of place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Move {
+    /// What moved. The handle itself is unchanged.
+    pub allocation: Allocation,
+    /// Its tag.
+    pub tag: u64,
+    /// Its size in bytes.
+    pub size: u64,
+    /// The page that it was in.
+    pub old_page: PageId,
+    /// Its byte offset there.
+    pub old_offset: u64,
+    /// The page that it is in now.
+    pub new_page: PageId,
+    /// Its byte offset there.
+    pub new_offset: u64,
+    /// It moved without its contents, and is now as if newly allocated.
+    pub volatile: bool,
+}
+
+/// The outcome of a call that ends the frame and may then move allocations.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MoveReport {
+    /// Exactly what moved, each allocation at most once. Copying in this order is safe, if each
+    /// copy allows for overlap as `memmove` does.
+    pub moves: Vec<Move>,
+    /// The report of the frame that the call ended.
+    pub frame: FrameReport,
+}
+
+/// What a whole defragmentation did, or would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DefragmentationReport {
+    /// The number of passes.
+    pub passes: u64,
+    /// The bytes copied. Volatile allocations add none.
+    pub bytes_moved: u64,
+    /// The number of moves.
+    pub allocations_moved: u64,
+    /// The bytes of the pages that it emptied or found empty, less those of pages that it created.
+    pub bytes_released: u64,
+    /// The pages that it would have emptied, shrunk or compacted, but could not.
+    pub left: Vec<Leftover>,
+}
+
+/// A page that defragmentation had to leave as it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Leftover {
+    /// The page.
+    pub page: PageId,
+    /// Why.
+    pub reason: LeftoverReason,
+}
+
+/// Why defragmentation left a page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LeftoverReason {
+    /// It holds a pinned allocation.
+    Pinned,
+    /// One of its allocations, or a swap of the page for a smaller one, exceeds the pass limit.
+    PassLimit,
+    /// Its contents fit nowhere else, within the budget and with this strategy.
+    NoRoom,
+    /// New allocations needed it.
+    InUse,
+    /// The device could not create the scratch buffer or the smaller page that was needed.
+    OutOfMemory,
+}

@@ -1,0 +1,216 @@
+//! Finding destinations for the contents of closed pages, before any of it moves.
+//!
+//! A page is emptied only if all of it has a place, so that no copy is made in vain.
+
+use super::compact::obstacle;
+use super::evacuate::{Plan, Step, Victim};
+use super::job::Job;
+use super::pass::{Amount, Pass};
+use crate::LeftoverReason;
+use crate::virtual_heap::blocks::{NONE, State, WORD, bytes};
+use crate::virtual_heap::lifecycle::Context;
+use crate::virtual_heap::pages::Role;
+use crate::virtual_heap::pool::PoolState;
+use crate::virtual_heap::request::Shape;
+
+/// How many passes' worth of moves are planned together. Packing is tighter the more blocks are
+/// sorted at once, and the pass that plans them takes longer.
+const BATCH_PASSES: u64 = 8;
+/// How many holes of a bin a block tries before it takes a larger one.
+const PROBES: usize = 4;
+
+/// A victim that is being planned.
+struct Draft {
+    page: u32,
+    steps: Vec<Step>,
+    amount: Amount,
+    failed: bool,
+    /// The buffer of the page that was created for it.
+    new_buffer: Option<u32>,
+}
+
+impl PoolState {
+    /// Plans the victims at the front of the queue, and reopens those that cannot be emptied.
+    pub(super) fn plan_batch(&mut self, job: &mut Job, pass: &Pass) {
+        let batch = Amount {
+            bytes: pass.pace.bytes.saturating_mul(BATCH_PASSES),
+            moves: pass.pace.moves.saturating_mul(BATCH_PASSES),
+        };
+        let mut drafts = Vec::new();
+        let mut total = Amount::default();
+        while total.within(batch) {
+            let Some(victim) = self.defragmenter.victims.pop_front() else {
+                break;
+            };
+            if let Some(draft) = self.draft(&victim, pass) {
+                total = total.plus(draft.amount);
+                drafts.push(draft);
+            }
+        }
+
+        if !(self.has_ample_room() && self.place_in_order(&mut drafts)) {
+            self.place_largest_first(&mut drafts, |pool, draft| {
+                // Its holes may be just what the other victims need.
+                draft.failed = true;
+                pool.reopen(draft.page, &mut draft.steps, LeftoverReason::NoRoom);
+            });
+        }
+        job.failed_evacuations += u32::from(drafts.iter().any(|draft| draft.failed));
+        for draft in drafts.into_iter().rev().filter(|draft| !draft.failed) {
+            self.queue_plan(draft, None);
+        }
+    }
+
+    /// Plans a victim whose contents go to a new, smaller page where they fit no hole.
+    pub(super) fn plan_swap(&mut self, job: &Job, pass: &Pass, context: &mut Context) {
+        let victim = self.defragmenter.victims.pop_front();
+        let Some(mut draft) = victim.and_then(|victim| self.draft(&victim, pass)) else {
+            return;
+        };
+        self.place_largest_first(std::slice::from_mut(&mut draft), |_, _| {});
+        match self.place_in_new_page(&mut draft, job, pass, context) {
+            Ok(whole) => self.queue_plan(draft, whole),
+            Err(reason) => self.reopen(draft.page, &mut draft.steps, reason),
+        }
+    }
+
+    /// Lists a victim's allocations, or reopens it if one of them cannot move.
+    fn draft(&mut self, victim: &Victim, pass: &Pass) -> Option<Draft> {
+        let page = self.space.pages.slot(victim.page)?;
+        let mut steps = Vec::new();
+        let mut amount = Amount::default();
+        let stuck = self.space.live_blocks_of(page).find_map(|(index, block)| {
+            amount = amount.plus(Amount::of(block));
+            steps.push(Step::new(index, block));
+            (!pass.can_move(block)).then(|| obstacle(block))
+        });
+        if let Some(reason) = stuck {
+            self.reopen(page, &mut steps, reason);
+            return None;
+        }
+        Some(Draft { page, steps, amount, failed: false, new_buffer: None })
+    }
+
+    fn queue_plan(&mut self, draft: Draft, whole: Option<Amount>) {
+        let mut steps = draft.steps;
+        steps.reverse();
+        self.defragmenter.victims.push_front(Victim {
+            page: self.space.pages.key(draft.page),
+            plan: Plan::Ready { steps, whole, new_buffer: draft.new_buffer },
+        });
+    }
+
+    /// Whether the open pages have twice the room that the closed ones need.
+    fn has_ample_room(&self) -> bool {
+        let (mut room, mut needed) = (0, 0);
+        for (_, page) in self.space.pages.iter() {
+            match page.role {
+                Role::Open => room += u64::from(page.free()),
+                Role::Closed => needed += u64::from(page.used),
+                Role::Dedicated | Role::Successor => {}
+            }
+        }
+        room >= 2 * needed
+    }
+
+    fn shape(&self, step: &Step) -> Shape {
+        self.rules.shape_of(&self.space.blocks[step.index])
+    }
+
+    fn reserve(&mut self, step: &mut Step, hole: u32, shape: Shape) {
+        step.destination = self.space.carve(hole, shape);
+        self.space.blocks[step.destination].set_state(State::Planned);
+        self.defragmenter.planned_size += u64::from(shape.size);
+    }
+
+    /// Places each run of neighbours in one hole where one is large enough, so that their copies
+    /// merge. If anything is left over, undoes it all and returns false.
+    fn place_in_order(&mut self, drafts: &mut [Draft]) -> bool {
+        let neighbours = |low: &Step, high: &Step| low.offset + low.size == high.offset;
+        let mut runs = drafts.iter_mut().flat_map(|draft| draft.steps.chunk_by_mut(neighbours));
+        let placed = runs.all(|run| self.place_run(run));
+        if !placed {
+            drafts.iter_mut().for_each(|draft| self.unreserve(&mut draft.steps));
+        }
+        placed
+    }
+
+    fn place_run(&mut self, run: &mut [Step]) -> bool {
+        let mut rest: u32 = run.iter().map(|step| step.size).sum();
+        let mut following = NONE;
+        for step in run {
+            let shape = self.shape(step);
+            let next = &self.space.blocks[following];
+            let hole = (next.is(State::Free) && shape.fits(next))
+                .then_some(following)
+                .or_else(|| self.space.search(Shape { size: rest, ..shape }, PROBES))
+                .or_else(|| self.space.search(shape, PROBES));
+            let Some(hole) = hole else {
+                return false;
+            };
+            self.reserve(step, hole, shape);
+            following = self.space.blocks[step.destination].above;
+            rest -= step.size;
+        }
+        true
+    }
+
+    /// Best fit, largest first, which packs tightest. Calls `unplaced` for what fits nowhere.
+    fn place_largest_first(
+        &mut self,
+        drafts: &mut [Draft],
+        mut unplaced: impl FnMut(&mut Self, &mut Draft),
+    ) {
+        // Equal sizes stay in address order, so they stay neighbours in a hole that they share.
+        let mut order: Vec<(u32, u32, u32)> = Vec::new();
+        for (draft, steps) in drafts.iter().map(|draft| &draft.steps).enumerate() {
+            order.extend((0..).zip(steps).map(|(at, step)| (!step.size, draft as u32, at)));
+        }
+        order.sort_by_key(|&(size, ..)| size);
+        for (_, draft, at) in order {
+            let draft = &mut drafts[draft as usize];
+            if draft.failed {
+                continue;
+            }
+            let step = &mut draft.steps[at as usize];
+            let shape = self.shape(step);
+            let hole = self.space.search(shape, PROBES);
+            match hole.or_else(|| self.space.search(shape, usize::MAX)) {
+                Some(hole) => self.reserve(step, hole, shape),
+                None => unplaced(self, draft),
+            }
+        }
+    }
+
+    /// Creates a page for the steps that have no destination, and places them there. Returns the
+    /// amount that has to move in a single pass, if the pool may not stay at its larger size.
+    fn place_in_new_page(
+        &mut self,
+        draft: &mut Draft,
+        job: &Job,
+        pass: &Pass,
+        context: &mut Context,
+    ) -> Result<Option<Amount>, LeftoverReason> {
+        let homeless = draft.steps.iter().filter(|step| step.destination == NONE);
+        let needed = homeless.fold(0, |end, step| end + self.shape(step).gap(end) + step.size);
+        if needed == 0 {
+            return Ok(None);
+        }
+        let size = self.replacement_size(bytes(needed), pass.strategy);
+        if size >= bytes(self.space.pages[draft.page].size) || size > context.ledger.headroom() {
+            return Err(LeftoverReason::NoRoom);
+        }
+        let on_credit = self.space.capacity + size / WORD <= job.capacity;
+        if !on_credit && !draft.amount.within(pass.limit) {
+            return Err(LeftoverReason::PassLimit);
+        }
+        let page =
+            self.create_page(size, Role::Open, context).or(Err(LeftoverReason::OutOfMemory))?;
+        context.ledger.replacement_bytes += size;
+        draft.new_buffer = Some(self.space.pages[page].buffer);
+        for step in draft.steps.iter_mut().filter(|step| step.destination == NONE) {
+            self.reserve(step, self.space.last_block_of(page), self.shape(step));
+        }
+        Ok((!on_credit).then_some(draft.amount))
+    }
+}

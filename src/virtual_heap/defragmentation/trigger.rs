@@ -1,0 +1,101 @@
+//! When `defragment` should start a job in a pool. Sizes are in words.
+
+use super::job::Defragmenter;
+use crate::virtual_heap::pool::PoolState;
+
+/// A job that has had no step for this many frames gives back what it has reserved.
+const PATIENCE_FRAMES: u64 = 16;
+/// Growth within this many frames of a job shows that the job released what was still needed.
+const REGRET_FRAMES: u64 = 128;
+/// The shortest and longest rest between jobs in a pool whose use has not fallen.
+const MIN_REST_FRAMES: u64 = 64;
+const MAX_REST_FRAMES: u64 = 1 << 14;
+
+#[derive(Clone, Default)]
+pub(super) struct Trigger {
+    /// An allocation was refused although the pool had that many bytes free.
+    pub crowded: bool,
+    /// The most that was in use since the last job.
+    peak: u64,
+    /// The size of the last page that allocations added. Its free space is only room to grow.
+    newest_page: u64,
+    last_job: Option<LastJob>,
+    /// How long the pool rests beyond the minimum. It grows with each job that was regretted.
+    backoff: u64,
+}
+
+#[derive(Clone, Copy)]
+struct LastJob {
+    frame: u64,
+    used: u64,
+    changes: u64,
+    /// Whether the pool has grown since.
+    grown: bool,
+}
+
+impl Defragmenter {
+    pub fn note_refusal(&mut self, had_room: bool) {
+        self.trigger.crowded |= had_room;
+    }
+}
+
+impl PoolState {
+    /// For the end of each frame, before its frees take effect.
+    #[inline]
+    pub fn note_frame(&mut self, frame: u64, manual: bool) {
+        let defragmenter = &mut self.defragmenter;
+        let used = self.space.used - defragmenter.planned_size;
+        defragmenter.trigger.peak = defragmenter.trigger.peak.max(used);
+        if !manual && defragmenter.job.is_some_and(|job| frame - job.frame > PATIENCE_FRAMES) {
+            self.abandon_job();
+        }
+    }
+
+    /// For when allocations have made the pool add a page.
+    pub fn note_growth(&mut self, size: u64, frame: u64) {
+        let trigger = &mut self.defragmenter.trigger;
+        trigger.peak = trigger.peak.max(self.space.used);
+        trigger.newest_page = size;
+        if let Some(last) = trigger.last_job.as_mut().filter(|last| !last.grown) {
+            last.grown = true;
+            trigger.backoff = match frame - last.frame <= REGRET_FRAMES {
+                true => (4 * trigger.backoff).clamp(REGRET_FRAMES, MAX_REST_FRAMES),
+                false => trigger.backoff / 2,
+            };
+        }
+    }
+
+    pub(super) fn note_finished_job(&mut self, frame: u64) {
+        let last_job =
+            LastJob { frame, used: self.space.used, changes: self.changes(), grown: false };
+        self.defragmenter.trigger = Trigger {
+            peak: self.space.used,
+            last_job: Some(last_job),
+            backoff: self.defragmenter.trigger.backoff,
+            ..Trigger::default()
+        };
+    }
+
+    /// Whether the pool's waste is worth the copying. Takes constant time.
+    pub(super) fn is_worth_a_job(&self, frame: u64) -> bool {
+        let trigger = &self.defragmenter.trigger;
+        let (capacity, used) = (self.space.capacity, self.space.used);
+        if trigger.crowded {
+            return true;
+        }
+        let waste = capacity - used;
+        // Room that was never needed yet is not waste: a growing pool is about to fill it.
+        let fallen = trigger.peak.saturating_sub(used);
+        let excess = fallen.max(waste.saturating_sub(trigger.newest_page));
+        if used == 0 || waste < capacity / 4 || excess < capacity / 8 {
+            return false;
+        }
+        trigger.last_job.is_none_or(|last| {
+            let rested = frame - last.frame >= MIN_REST_FRAMES + trigger.backoff;
+            let unloaded = used <= last.used - last.used / 4;
+            // A pool that has only regrown once is trusted to have had a burst.
+            let burst_over = trigger.backoff <= REGRET_FRAMES && fallen >= capacity / 2;
+            last.changes != self.changes() && (rested || unloaded || burst_over)
+        })
+    }
+}

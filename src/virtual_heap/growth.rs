@@ -1,0 +1,191 @@
+//! What happens when no hole is at hand: a thorough search, then a new page within the limits.
+
+use super::VirtualHeap;
+use super::backing::Backing;
+use super::blocks::{WORD, bytes};
+use super::lifecycle::{Context, Sweep};
+use super::pages::Role;
+use super::pool::PoolState;
+use super::request::{MAX_SHARED_PAGE_BYTES, Request, Shape, Traits};
+use crate::error::require;
+use crate::{DefragmentationDescriptor, Error, Pool, Result};
+
+pub(super) const MIN_PAGE_BYTES: u64 = 256 << 10;
+
+/// The most allocations in a pool, counting those freed in this frame. With the holes and planned
+/// moves beside them, block indices still fit 32 bits.
+const MAX_ALLOCATIONS: u64 = 1 << 28;
+
+impl PoolState {
+    /// Takes a block in constant time, if the request is an ordinary one and that finds a hole.
+    #[inline]
+    pub fn take_quickly(&mut self, request: Request) -> Option<u32> {
+        if request.traits.has(Traits::DEDICATED) || self.is_at_allocation_limit() {
+            return None;
+        }
+        self.space.take(request.shape)
+    }
+
+    #[inline]
+    fn is_at_allocation_limit(&self) -> bool {
+        self.allocation_count() + self.pending.len() as u64 >= MAX_ALLOCATIONS
+    }
+
+    /// Takes a block if any free range of the pool fits, in a closed page if need be.
+    fn take_thoroughly(&mut self, shape: Shape) -> Option<u32> {
+        const PROBES: usize = 4;
+        let mut hole = self.space.search(shape, PROBES);
+        if hole.is_none() {
+            self.space.drain_quick_lists();
+        }
+        loop {
+            hole = hole.or_else(|| self.space.search(shape, usize::MAX));
+            if hole.is_some() || !self.reopen_a_page_for(shape) {
+                return Some(self.space.carve(hole?, shape));
+            }
+        }
+    }
+
+    /// The size that the pool would like its next page to have, and the least that will do.
+    fn next_page_size(&self, request: Request) -> (u64, u64) {
+        let needed = bytes(request.shape.size);
+        if request.traits.has(Traits::DEDICATED) {
+            return (needed, needed);
+        }
+        if let Some(size) = self.rules.page_size {
+            return (size.max(needed), size.max(needed));
+        }
+        // Doubling keeps the buffers few. Past 16 MiB, slower growth keeps the unused part small.
+        let capacity = self.space.capacity * WORD;
+        let grown = capacity.min(16 << 20).max(capacity / 4);
+        let grown = grown.clamp(MIN_PAGE_BYTES, MAX_SHARED_PAGE_BYTES);
+        // Rounding to the nearest power of two ignores the bytes that fitting took off.
+        let size = 1u64 << (grown + grown / 2).ilog2();
+        let size = size.max((2 * needed).next_power_of_two());
+        if size > MAX_SHARED_PAGE_BYTES {
+            return (needed, needed);
+        }
+        (self.rules.fitted(size).min(self.rules.max_page_size), needed)
+    }
+
+    /// Whether the pool can have another page once its idle ones are gone.
+    fn may_grow(&self) -> bool {
+        let kept = || self.space.pages.len() - self.idle_pages().count();
+        self.rules.max_pages.is_none_or(|max| kept() < max as usize)
+    }
+}
+
+impl VirtualHeap {
+    /// Takes a block for a request that [`PoolState::take_quickly`] could not serve.
+    #[inline(never)]
+    pub(super) fn take_slowly(
+        &mut self,
+        backing: &mut dyn Backing,
+        id: Pool,
+        request: Request,
+    ) -> Result<u32> {
+        let pool = self.pools.get_mut(id)?;
+        if pool.is_at_allocation_limit() {
+            return Err(Error::LimitReached {
+                what: "allocations in a pool",
+                limit: MAX_ALLOCATIONS,
+            });
+        }
+        if request.traits.has(Traits::DEDICATED) {
+            require(!pool.rules.is_one_page(), "dedicated", 1, "be false in a one-page pool")?;
+        } else if let Some(index) = pool.take_thoroughly(request.shape) {
+            return Ok(index);
+        }
+
+        let (wanted, least) = pool.next_page_size(request);
+        let (may_grow, granule) = (pool.may_grow(), pool.rules.granule);
+        let room = self.room_for_pages() / granule * granule;
+        if may_grow && least <= room {
+            return self.grow(backing, id, wanted.min(room), request);
+        }
+
+        // The destinations of planned moves are the last thing that may be in the way.
+        let pool = self.pools.get_mut(id)?;
+        if pool.withdraw_plans() {
+            return self.take_slowly(backing, id, request);
+        }
+        let free = (pool.space.capacity - pool.space.used + pool.pending_size) * WORD;
+        pool.defragmenter.note_refusal(free >= least.min(request.size()));
+        match pool.rules.max_pages {
+            Some(max_pages) if !may_grow => {
+                Err(Error::PoolFull { requested: request.size(), max_pages, free })
+            }
+            _ => Err(self.out_of_budget(request.size())),
+        }
+    }
+
+    fn grow(
+        &mut self,
+        backing: &mut dyn Backing,
+        id: Pool,
+        size: u64,
+        request: Request,
+    ) -> Result<u32> {
+        self.make_room(backing, size);
+        let pool = self.pools.get_mut(id)?;
+        let ledger = &mut self.ledger;
+        let context = &mut Context { ledger, backing };
+        let role = match request.traits.has(Traits::DEDICATED) {
+            true => Role::Dedicated,
+            false => Role::Open,
+        };
+        // The pool's idle pages are too small for what it is now asked for.
+        if role == Role::Open || pool.rules.max_pages.is_some() {
+            pool.destroy_idle_pages(Sweep::All, context);
+        }
+        let page = pool.create_page(size, role, context)?;
+        if role == Role::Open {
+            pool.note_growth(size / WORD, context.ledger.frame);
+        }
+        Ok(pool.space.carve(pool.space.last_block_of(page), request.shape))
+    }
+
+    /// The bytes of new pages that the budget allows once the idle pages are gone.
+    pub(super) fn room_for_pages(&self) -> u64 {
+        let idle = self.pools.iter().flat_map(PoolState::idle_pages);
+        self.ledger.headroom() + idle.map(|page| bytes(page.size)).sum::<u64>()
+    }
+
+    /// Destroys the idle pages if the budget needs that for a new page of `size` bytes.
+    pub(super) fn make_room(&mut self, backing: &mut dyn Backing, size: u64) {
+        if size > self.ledger.headroom() {
+            self.sweep(backing, Sweep::All);
+        }
+    }
+
+    #[cold]
+    pub(super) fn out_of_budget(&mut self, requested: u64) -> Error {
+        let pending = self.statistics().pending_bytes;
+        Error::OutOfBudget {
+            requested,
+            budget: self.ledger.budget,
+            reserved: self.ledger.reserved,
+            pending,
+            reclaimable: pending.max(self.releasable_bytes()),
+        }
+    }
+
+    /// What a default defragmentation would release. The dry run behind the figure is skipped for
+    /// a full heap, and not repeated for an unchanged one.
+    fn releasable_bytes(&mut self) -> u64 {
+        let may_shrink = |pool: &PoolState| {
+            let unused = pool.space.capacity + pool.pending_size - pool.space.used;
+            pool.space.pages.iter().any(|(_, page)| u64::from(page.size) <= 2 * unused)
+        };
+        if !self.pools.iter().any(may_shrink) {
+            return 0;
+        }
+        let version = self.pools.iter().map(|pool| pool.changes() + pool.epoch).sum();
+        let known = self.releasable.filter(|&(known, _)| known == version);
+        let (_, bytes) = known.unwrap_or_else(|| {
+            (version, self.rehearse(&DefragmentationDescriptor::default()).bytes_released)
+        });
+        self.releasable = Some((version, bytes));
+        bytes
+    }
+}

@@ -1,0 +1,123 @@
+//! The pages of one pool.
+
+use std::ops::{Index, IndexMut};
+
+use slotmap::{Key, SlotMap};
+
+use super::defragmentation::Marks;
+use crate::handle::PageKey;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It takes new allocations.
+    Open,
+    /// Defragmentation is emptying it.
+    Closed,
+    /// It belongs to one allocation.
+    Dedicated,
+    /// It waits for its confirmation, to replace the page of a one-page pool.
+    Successor,
+}
+
+/// What a page's free space holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FreeSpace {
+    /// Zeros, because no range has been vacated yet.
+    Fresh,
+    /// Zeros, because an allocation needed them, and vacated ranges are cleared ever since.
+    KeptZero,
+    /// Old contents. A page that is only ever filled by uploads never pays for a clear.
+    Dirty,
+}
+
+/// Sizes are in words.
+#[derive(Clone, Debug)]
+pub(super) struct Page {
+    pub size: u32,
+    /// The size of its live, pending and planned blocks.
+    pub used: u32,
+    pub role: Role,
+    pub free_space: FreeSpace,
+    /// The block at which its ring starts and ends.
+    pub anchor: u32,
+    /// The backing's number for it.
+    pub buffer: u32,
+    /// How many of its allocations are pinned.
+    pub pinned: u32,
+    /// While it is empty: the first frame in which no recorded command can use it. `None` until
+    /// a frame has ended.
+    pub idle_since: Option<u64>,
+    /// Whether it is in the pool's list of pages that may be empty.
+    pub listed: bool,
+    pub marks: Marks,
+}
+
+impl Page {
+    pub fn free(&self) -> u32 {
+        self.size - self.used
+    }
+}
+
+/// A slotmap of pages, which blocks refer to by slot alone, as a key would not fit them.
+#[derive(Clone, Default)]
+pub(super) struct Pages {
+    map: SlotMap<PageKey, Page>,
+    keys: Vec<PageKey>,
+}
+
+/// The slot number, which the slotmap keeps in the low half of a key.
+pub(super) fn slot_of(key: PageKey) -> u32 {
+    key.data().as_ffi() as u32
+}
+
+impl Pages {
+    pub fn insert(&mut self, make: impl FnOnce(u32) -> Page) -> u32 {
+        let key = self.map.insert_with_key(|key| make(slot_of(key)));
+        let slot = slot_of(key) as usize;
+        self.keys.resize(self.keys.len().max(slot + 1), PageKey::null());
+        self.keys[slot] = key;
+        slot as u32
+    }
+
+    pub fn remove(&mut self, slot: u32) {
+        self.map.remove(self.key(slot));
+    }
+
+    #[inline]
+    pub fn key(&self, slot: u32) -> PageKey {
+        self.keys[slot as usize]
+    }
+
+    /// The slot of a page that still exists.
+    pub fn slot(&self, key: PageKey) -> Option<u32> {
+        self.map.contains_key(key).then(|| slot_of(key))
+    }
+
+    pub fn len(&self) -> usize {
+        self.map.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &Page)> {
+        self.map.iter().map(|(key, page)| (slot_of(key), page))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Page> {
+        self.map.values_mut()
+    }
+}
+
+impl Index<u32> for Pages {
+    type Output = Page;
+
+    #[inline]
+    fn index(&self, slot: u32) -> &Page {
+        &self.map[self.key(slot)]
+    }
+}
+
+impl IndexMut<u32> for Pages {
+    #[inline]
+    fn index_mut(&mut self, slot: u32) -> &mut Page {
+        &mut self.map[self.keys[slot as usize]]
+    }
+}

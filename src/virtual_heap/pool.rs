@@ -1,0 +1,256 @@
+//! One pool's allocations: making, checking, freeing and moving them.
+
+use super::backing::{Backing, Span};
+use super::blocks::{Block, State, bytes, with_state};
+use super::defragmentation::Defragmenter;
+use super::pages::{FreeSpace, Role};
+use super::request::{Request, Rules, Traits};
+use super::space::Space;
+use crate::{Allocation, Error, Move, PageId, Pool, Result};
+
+#[derive(Clone)]
+pub(super) struct PoolState {
+    pub id: Pool,
+    pub rules: Rules,
+    pub space: Space,
+    /// By block index, and only as long as the tagged blocks need.
+    tags: Vec<u64>,
+    /// The blocks freed in this frame, and their size in words.
+    pub pending: Vec<u32>,
+    pub pending_size: u64,
+    /// The requested bytes of the live allocations.
+    pub live_bytes: u64,
+    /// How many allocations were ever made, freed, and changed in another way.
+    pub allocated: u64,
+    pub freed: u64,
+    pub edited: u64,
+    pub epoch: u64,
+    pub defragmenter: Defragmenter,
+}
+
+impl PoolState {
+    pub fn new(id: Pool, rules: Rules) -> Self {
+        Self {
+            id,
+            rules,
+            space: Space::new(),
+            tags: Vec::new(),
+            pending: Vec::new(),
+            pending_size: 0,
+            live_bytes: 0,
+            allocated: 0,
+            freed: 0,
+            edited: 0,
+            epoch: 0,
+            defragmenter: Defragmenter::default(),
+        }
+    }
+
+    pub fn allocation_count(&self) -> u64 {
+        self.allocated - self.freed
+    }
+
+    /// Rises with every change that the caller makes to the pool.
+    pub fn changes(&self) -> u64 {
+        self.allocated + self.freed + self.edited
+    }
+
+    pub fn name(&self) -> &str {
+        self.rules.label.as_deref().unwrap_or("unlabelled")
+    }
+
+    /// The block of a live allocation of this pool.
+    #[inline]
+    pub fn block(&self, allocation: Allocation) -> Result<&Block> {
+        match self.space.blocks.get(allocation.index) {
+            Some(block) if block.stamp == allocation.stamp => Ok(block),
+            _ if self.has_failed(allocation) => Err(Error::PageFailed),
+            _ => Err(Error::StaleHandle),
+        }
+    }
+
+    #[cold]
+    fn has_failed(&self, allocation: Allocation) -> bool {
+        let block = self.space.blocks.get(allocation.index);
+        block.is_some_and(|block| block.stamp == with_state(allocation.stamp, State::Failed))
+    }
+
+    #[inline]
+    pub fn handle(&self, index: u32) -> Allocation {
+        Allocation { pool: self.id, index, stamp: self.space.blocks[index].stamp }
+    }
+
+    #[inline]
+    pub fn page_id(&self, page: u32) -> PageId {
+        PageId { pool: self.id, key: self.space.pages.key(page) }
+    }
+
+    #[inline]
+    pub fn span(&self, block: &Block) -> Span {
+        Span { buffer: self.space.pages[block.page].buffer, offset: block.offset, size: block.size }
+    }
+
+    #[inline]
+    pub fn tag(&self, index: u32) -> u64 {
+        match self.space.blocks[index].has(Traits::TAGGED) {
+            true => self.tags[index as usize],
+            false => 0,
+        }
+    }
+
+    /// Makes an allocation of a block that was just taken.
+    #[inline]
+    pub fn activate(&mut self, index: u32, request: Request, tag: u64) -> Allocation {
+        let block = &mut self.space.blocks[index];
+        block.set_state(State::Live);
+        request.traits.store(block);
+        if request.traits.has(Traits::PINNED) {
+            self.space.pages[block.page].pinned += 1;
+        }
+        if tag != 0 {
+            self.tags.resize(self.tags.len().max(index as usize + 1), 0);
+            self.tags[index as usize] = tag;
+        }
+        self.live_bytes += request.size();
+        self.allocated += 1;
+        self.handle(index)
+    }
+
+    #[inline]
+    pub fn free(&mut self, allocation: Allocation) -> Result<()> {
+        let mut index = allocation.index;
+        let block = match self.block(allocation) {
+            Ok(block) => *block,
+            Err(error) => return self.free_failed(index, error),
+        };
+        self.live_bytes -= block.requested();
+        self.freed += 1;
+        if block.has(Traits::PINNED) {
+            self.space.pages[block.page].pinned -= 1;
+        }
+        if !self.space.blocks[index].advance_generation() {
+            index = self.space.blocks.retire(index);
+        }
+        self.give_up(index);
+        Ok(())
+    }
+
+    /// An allocation whose page failed has only its slot left to free.
+    #[cold]
+    fn free_failed(&mut self, index: u32, error: Error) -> Result<()> {
+        if error != Error::PageFailed {
+            return Err(error);
+        }
+        if self.space.blocks[index].advance_generation() {
+            self.space.blocks.recycle(index);
+        }
+        Ok(())
+    }
+
+    /// Gives up the range of a block that recorded commands may still use.
+    #[inline]
+    pub fn give_up(&mut self, index: u32) {
+        if self.rules.immediate {
+            self.space.release_quickly(index);
+        } else {
+            let block = &mut self.space.blocks[index];
+            block.set_state(State::Pending);
+            self.pending_size += u64::from(block.size);
+            self.pending.push(index);
+        }
+    }
+
+    /// Makes the ranges freed in this frame reusable.
+    pub fn release_pending(&mut self, backing: &mut dyn Backing) {
+        let mut pending = std::mem::take(&mut self.pending);
+        for &index in &pending {
+            let block = self.space.blocks[index];
+            self.vacate(&block, backing);
+            self.space.release_quickly(index);
+        }
+        pending.clear();
+        self.pending = pending;
+        self.pending_size = 0;
+    }
+
+    /// Keeps track of a range that held data and is about to be free.
+    #[inline]
+    pub fn vacate(&mut self, range: &Block, backing: &mut dyn Backing) {
+        let page = &mut self.space.pages[range.page];
+        // A page that is not open is on its way out, so clearing it would be wasted.
+        if page.free_space == FreeSpace::KeptZero && page.role == Role::Open {
+            backing.clear(self.span(range));
+        } else {
+            page.free_space = FreeSpace::Dirty;
+        }
+    }
+
+    /// Sees to it that a new allocation reads as zeros. Returns whether that took clears.
+    #[cfg(feature = "gpu")]
+    #[inline]
+    pub fn make_zero(&mut self, index: u32, backing: &mut dyn Backing) -> bool {
+        if !self.rules.zeroed {
+            return false;
+        }
+        let page = self.space.blocks[index].page;
+        let free_space = &mut self.space.pages[page].free_space;
+        if std::mem::replace(free_space, FreeSpace::KeptZero) != FreeSpace::Dirty {
+            return false;
+        }
+        for (other, block) in self.space.blocks_of(page) {
+            if other == index || !(block.is(State::Live) || block.is(State::Pending)) {
+                backing.clear(self.span(block));
+            }
+        }
+        true
+    }
+
+    pub fn set_flag(&mut self, allocation: Allocation, flag: u32, on: bool) -> Result<()> {
+        let block = *self.block(allocation)?;
+        if block.has(flag) == on {
+            return Ok(());
+        }
+        let mut traits = Traits::of(&block);
+        traits.set(flag, on);
+        traits.store(&mut self.space.blocks[allocation.index]);
+        if flag == Traits::PINNED {
+            let pinned = &mut self.space.pages[block.page].pinned;
+            *pinned = if on { *pinned + 1 } else { *pinned - 1 };
+        }
+        self.edited += 1;
+        Ok(())
+    }
+
+    /// Moves an allocation into a block that was taken for it, when no recorded command uses it.
+    #[inline]
+    pub fn relocate(&mut self, index: u32, destination: u32, backing: &mut dyn Backing) -> Move {
+        let old = self.space.blocks[index];
+        self.space.blocks.swap_places(index, destination);
+        self.vacate(&old, backing);
+        self.space.release(destination);
+        self.carry(index, &old, backing)
+    }
+
+    /// Has an allocation's contents follow it from its `old` range, and describes the move.
+    #[inline]
+    pub fn carry(&mut self, index: u32, old: &Block, backing: &mut dyn Backing) -> Move {
+        let new = &self.space.blocks[index];
+        let volatile = old.has(Traits::VOLATILE);
+        if !volatile {
+            backing.copy(self.span(old), self.span(new));
+        } else if self.rules.zeroed {
+            backing.clear(self.span(new));
+        }
+        self.epoch += 1;
+        Move {
+            allocation: self.handle(index),
+            tag: self.tag(index),
+            size: old.requested(),
+            old_page: self.page_id(old.page),
+            old_offset: bytes(old.offset),
+            new_page: self.page_id(new.page),
+            new_offset: bytes(new.offset),
+            volatile,
+        }
+    }
+}

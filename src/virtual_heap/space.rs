@@ -1,0 +1,203 @@
+//! The free space of one pool: taking ranges from it, and giving them back.
+
+use super::bins::{Bins, PARKED, bin_of};
+use super::blocks::{Block, Blocks, NONE, State};
+use super::pages::{Pages, Role};
+use super::quick::QuickLists;
+use super::request::Shape;
+
+/// Sizes are in words.
+#[derive(Clone)]
+pub(super) struct Space {
+    pub blocks: Blocks,
+    pub bins: Bins,
+    pub quick: QuickLists,
+    pub pages: Pages,
+    /// The size of all pages.
+    pub capacity: u64,
+    /// The size of all live, pending and planned blocks.
+    pub used: u64,
+    /// The pages that have become empty. Some may be in use again.
+    pub emptied: Vec<u32>,
+}
+
+impl Space {
+    pub fn new() -> Self {
+        Self {
+            blocks: Blocks::new(),
+            bins: Bins::default(),
+            quick: QuickLists::new(),
+            pages: Pages::default(),
+            capacity: 0,
+            used: 0,
+            emptied: Vec::new(),
+        }
+    }
+
+    /// Takes a block in constant time, if that finds one.
+    #[inline]
+    pub fn take(&mut self, shape: Shape) -> Option<u32> {
+        if let Some(index) = self.quick.pop(&self.blocks, shape) {
+            self.count_as_used(self.blocks[index].page, shape.size);
+            return Some(index);
+        }
+        let hole = self.bins.find(&self.blocks, shape)?;
+        self.is_open(hole).then(|| self.carve(hole, shape))
+    }
+
+    /// Finds a hole in an open page, looking at `probes` holes of each bin at most.
+    ///
+    /// Closing a page leaves its holes in their bins; they are parked here, as they turn up.
+    pub fn search(&mut self, shape: Shape, probes: usize) -> Option<u32> {
+        loop {
+            let hole = self.bins.search(&mut self.blocks, shape, probes)?;
+            if self.is_open(hole) {
+                return Some(hole);
+            }
+            self.bins.remove(&mut self.blocks, hole);
+            self.bins.insert(&mut self.blocks, hole, PARKED);
+        }
+    }
+
+    #[inline]
+    fn is_open(&self, index: u32) -> bool {
+        self.pages[self.blocks[index].page].role == Role::Open
+    }
+
+    /// Takes the first range of a hole that has the shape. The caller gives it a state.
+    #[inline]
+    pub fn carve(&mut self, hole: u32, shape: Shape) -> u32 {
+        let Block { offset, size, page, .. } = self.blocks[hole];
+        self.count_as_used(page, shape.size);
+        let gap = shape.gap(offset);
+        if gap > 0 {
+            let skipped = self.blocks.split_front(hole, gap);
+            self.file(skipped);
+        }
+        let rest = size - gap - shape.size;
+        if rest == 0 {
+            self.bins.remove(&mut self.blocks, hole);
+            return hole;
+        }
+        let bin = bin_of(rest);
+        if bin != bin_of(size) {
+            self.bins.remove(&mut self.blocks, hole);
+            self.bins.insert(&mut self.blocks, hole, bin);
+        }
+        self.blocks.split_front(hole, shape.size)
+    }
+
+    #[inline]
+    fn count_as_used(&mut self, page: u32, size: u32) {
+        self.pages[page].used += size;
+        self.used += u64::from(size);
+    }
+
+    /// Gives a used block back, through a quick list if it is small.
+    #[inline]
+    pub fn release_quickly(&mut self, index: u32) {
+        let Block { size, page, .. } = self.blocks[index];
+        let state = &mut self.pages[page];
+        if QuickLists::accepts(size) && state.role == Role::Open && state.used > size {
+            state.used -= size;
+            self.used -= u64::from(size);
+            self.quick.push(&mut self.blocks, index);
+            if self.quick.is_overloaded() {
+                self.drain_quick_lists();
+            }
+        } else {
+            self.release(index);
+        }
+    }
+
+    /// Gives a used block back as a hole.
+    #[inline]
+    pub fn release(&mut self, index: u32) {
+        let Block { size, page, .. } = self.blocks[index];
+        self.merge(index);
+        self.used -= u64::from(size);
+        let state = &mut self.pages[page];
+        state.used -= size;
+        if state.used == 0 {
+            self.note_empty(page);
+        }
+    }
+
+    /// Lists a page for release, and makes its space one hole, so that stray small blocks do not
+    /// draw new allocations back into it.
+    pub fn note_empty(&mut self, page: u32) {
+        let state = &mut self.pages[page];
+        state.idle_since = None;
+        if !std::mem::replace(&mut state.listed, true) {
+            self.emptied.push(page);
+        }
+        self.drain_quick_lists();
+    }
+
+    /// Turns a block into a hole, together with the holes beside it.
+    #[inline]
+    pub fn merge(&mut self, index: u32) {
+        let Block { below, above, .. } = self.blocks[index];
+        if self.blocks[below].is(State::Free) {
+            self.bins.remove(&mut self.blocks, below);
+            self.blocks.absorb_below(index);
+        }
+        if self.blocks[above].is(State::Free) {
+            self.bins.remove(&mut self.blocks, above);
+            self.blocks.absorb_above(index);
+        }
+        self.file(index);
+    }
+
+    /// Puts a block that has no hole beside it into its bin.
+    #[inline]
+    pub fn file(&mut self, index: u32) {
+        let block = &mut self.blocks[index];
+        block.set_state(State::Free);
+        let bin = bin_of(block.size);
+        self.bins.insert(&mut self.blocks, index, bin);
+    }
+
+    #[inline(never)]
+    pub fn drain_quick_lists(&mut self) {
+        if self.quick.is_empty() {
+            return;
+        }
+        while let Some(mut index) = self.quick.take_list() {
+            while index != NONE {
+                let next = self.blocks[index].next;
+                self.merge(index);
+                index = next;
+            }
+        }
+    }
+
+    /// Lets a page take allocations again.
+    pub fn open(&mut self, page: u32) {
+        self.pages[page].role = Role::Open;
+        let anchor = self.pages[page].anchor;
+        let mut index = self.blocks[anchor].above;
+        while index != anchor {
+            if self.blocks[index].is(State::Free) {
+                self.bins.remove(&mut self.blocks, index);
+                self.file(index);
+            }
+            index = self.blocks[index].above;
+        }
+    }
+
+    /// The blocks of a page, in address order.
+    pub fn blocks_of(&self, page: u32) -> impl Iterator<Item = (u32, &Block)> {
+        self.blocks.above(self.pages[page].anchor)
+    }
+
+    /// The live blocks of a page, in address order.
+    pub fn live_blocks_of(&self, page: u32) -> impl Iterator<Item = (u32, &Block)> {
+        self.blocks_of(page).filter(|(_, block)| block.is(State::Live))
+    }
+
+    /// The last block of a page, which in an empty page is the only one.
+    pub fn last_block_of(&self, page: u32) -> u32 {
+        self.blocks[self.pages[page].anchor].below
+    }
+}
