@@ -4,3 +4,4 @@
 //! module, so that it compiles against whichever wgpu major the library was built with.
 
 pub mod pattern;
+pub mod trace;
