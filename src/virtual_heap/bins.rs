@@ -12,7 +12,7 @@ pub(super) const BIN_COUNT: u32 = (u32::BITS - SUBDIVISION_BITS + 1) << SUBDIVIS
 /// No hole has size 0, so no search looks in this bin. It holds the holes of closed pages.
 pub(super) const PARKED: u32 = 0;
 
-#[inline]
+#[inline(always)]
 pub(super) fn bin_of(size: u32) -> u32 {
     let shift = (size | 1 << SUBDIVISION_BITS).ilog2() - SUBDIVISION_BITS;
     (shift << SUBDIVISION_BITS) + (size >> shift)
@@ -25,18 +25,18 @@ pub(super) struct Bins {
 }
 
 impl Bins {
-    #[inline]
+    #[inline(always)]
     fn word(&mut self, bin: u32) -> &mut u64 {
         &mut self.occupied[bin as usize / 64 % 16]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, blocks: &mut Blocks, hole: u32, bin: u32) {
         *self.word(bin) |= 1 << (bin % 64);
         link_first(blocks, bin, hole);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, blocks: &mut Blocks, hole: u32) {
         let (previous, next) = unlink(blocks, hole);
         // Both links lead to the anchor only if the bin is now empty.
@@ -44,7 +44,7 @@ impl Bins {
     }
 
     /// The first bin from `bin` on that has a hole.
-    #[inline]
+    #[inline(always)]
     pub fn occupied_from(&self, bin: u32) -> Option<u32> {
         let mut word = bin as usize / 64;
         let mut bits = self.occupied[word % 16] & (u64::MAX << (bin % 64));
@@ -56,7 +56,7 @@ impl Bins {
     }
 
     /// Finds a good fit in constant time. May miss a hole that only just fits.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, blocks: &Blocks, shape: Shape) -> Option<u32> {
         let bin = bin_of(shape.size);
         let close = blocks[bin].next;
@@ -97,7 +97,7 @@ impl Bins {
 }
 
 /// Puts `index` right after `head` in its ring.
-#[inline]
+#[inline(always)]
 fn link_first(blocks: &mut Blocks, head: u32, index: u32) {
     let next = std::mem::replace(&mut blocks[head].next, index);
     blocks[next].previous = index;
@@ -105,7 +105,7 @@ fn link_first(blocks: &mut Blocks, head: u32, index: u32) {
     (block.previous, block.next) = (head, next);
 }
 
-#[inline]
+#[inline(always)]
 fn unlink(blocks: &mut Blocks, index: u32) -> (u32, u32) {
     let Block { previous, next, .. } = blocks[index];
     blocks[previous].next = next;

@@ -10,7 +10,7 @@ use super::bins::BIN_COUNT;
 /// The bytes in a word.
 pub(crate) const WORD: u64 = 4;
 
-#[inline]
+#[inline(always)]
 pub(crate) fn bytes(words: u32) -> u64 {
     u64::from(words) * WORD
 }
@@ -58,31 +58,31 @@ pub(super) struct Block {
 }
 
 impl Block {
-    #[inline]
+    #[inline(always)]
     pub fn is(&self, state: State) -> bool {
         self.stamp & STATE_MASK == state as u32
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_state(&mut self, state: State) {
         self.stamp = with_state(self.stamp, state);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end(&self) -> u32 {
         self.offset + self.size
     }
 
     /// Makes every handle to this block stale. Returns false if it has no generation left, in
     /// which case it must never be live again.
-    #[inline]
+    #[inline(always)]
     pub fn advance_generation(&mut self) -> bool {
         self.stamp += 1 << STATE_BITS;
         self.stamp < !STATE_MASK
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn with_state(stamp: u32, state: State) -> u32 {
     (stamp & !STATE_MASK) + state as u32
 }
@@ -101,13 +101,18 @@ impl Blocks {
         Self { blocks: (0..BIN_COUNT).map(anchor).collect(), unused: NONE }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: u32) -> Option<&Block> {
         self.blocks.get(index as usize)
     }
 
+    #[inline(always)]
+    pub fn get_mut(&mut self, index: u32) -> Option<&mut Block> {
+        self.blocks.get_mut(index as usize)
+    }
+
     /// Takes an unused slot, which keeps its generation.
-    #[inline]
+    #[inline(always)]
     pub fn take_slot(&mut self) -> u32 {
         if self.unused == NONE {
             self.add_slots();
@@ -132,7 +137,7 @@ impl Blocks {
     }
 
     /// Returns a slot that is in no ring.
-    #[inline]
+    #[inline(always)]
     pub fn recycle(&mut self, index: u32) {
         let next = std::mem::replace(&mut self.unused, index);
         let block = &mut self[index];
@@ -162,7 +167,7 @@ impl Blocks {
     }
 
     /// Cuts the first `size` words off a block. Returns them as a new block, with no state yet.
-    #[inline]
+    #[inline(always)]
     pub fn split_front(&mut self, index: u32, size: u32) -> u32 {
         let front = self.take_slot();
         let rest = &mut self[index];
@@ -185,7 +190,7 @@ impl Blocks {
     }
 
     /// Extends a block over the one above it.
-    #[inline]
+    #[inline(always)]
     pub fn absorb_above(&mut self, index: u32) {
         let gone = self[index].above;
         let Block { size, above, .. } = self[gone];
@@ -195,7 +200,7 @@ impl Blocks {
     }
 
     /// Extends a block over the one below it.
-    #[inline]
+    #[inline(always)]
     pub fn absorb_below(&mut self, index: u32) {
         let gone = self[index].below;
         let Block { size, below, .. } = self[gone];
@@ -207,7 +212,7 @@ impl Blocks {
     }
 
     /// Gives each of two blocks the other's range. This is how a handle follows a move.
-    #[inline]
+    #[inline(always)]
     pub fn swap_places(&mut self, first: u32, second: u32) {
         // If the two are neighbours, their links to each other turn around.
         let renamed = |index| match index {
@@ -235,7 +240,7 @@ impl Blocks {
         heir
     }
 
-    #[inline]
+    #[inline(always)]
     fn link(&mut self, below: u32, above: u32) {
         self[below].above = above;
         self[above].below = below;
@@ -245,14 +250,14 @@ impl Blocks {
 impl Index<u32> for Blocks {
     type Output = Block;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: u32) -> &Block {
         &self.blocks[index as usize]
     }
 }
 
 impl IndexMut<u32> for Blocks {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, index: u32) -> &mut Block {
         &mut self.blocks[index as usize]
     }

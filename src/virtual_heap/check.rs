@@ -55,7 +55,7 @@ impl PoolState {
         assert!(in_service <= self.rules.max_pages.unwrap_or(u32::MAX) as usize);
 
         assert_eq!(census.allocations, self.allocation_count());
-        assert_eq!(census.live_bytes, self.live_bytes);
+        assert_eq!(census.live_bytes, self.live_bytes());
         assert_eq!(census.pending, self.pending.iter().copied().collect());
         assert_eq!(census.pending.len(), self.pending.len());
         assert_eq!(census.pending_size, self.pending_size);

@@ -17,18 +17,11 @@ pub(super) const MIN_PAGE_BYTES: u64 = 256 << 10;
 const MAX_ALLOCATIONS: u64 = 1 << 28;
 
 impl PoolState {
-    /// Takes a block in constant time, if the request is an ordinary one and that finds a hole.
+    /// Whether a request may take any hole without further ado.
     #[inline]
-    pub fn take_quickly(&mut self, request: Request) -> Option<u32> {
-        if request.traits.has(Traits::DEDICATED) || self.is_at_allocation_limit() {
-            return None;
-        }
-        self.space.take(request.shape)
-    }
-
-    #[inline]
-    fn is_at_allocation_limit(&self) -> bool {
-        self.allocation_count() + self.pending.len() as u64 >= MAX_ALLOCATIONS
+    pub fn is_ordinary(&self, request: Request) -> bool {
+        // There are at least as many slots as allocations.
+        !request.traits.has(Traits::DEDICATED) && self.space.blocks.get(MAX_ALLOCATIONS as u32).is_none()
     }
 
     /// Takes a block if any free range of the pool fits, in a closed page if need be.
@@ -76,7 +69,7 @@ impl PoolState {
 }
 
 impl VirtualHeap {
-    /// Takes a block for a request that [`PoolState::take_quickly`] could not serve.
+    /// Takes a block for a request that the constant-time search could not serve.
     #[inline(never)]
     pub(super) fn take_slowly(
         &mut self,
@@ -85,7 +78,7 @@ impl VirtualHeap {
         request: Request,
     ) -> Result<u32> {
         let pool = self.pools.get_mut(id)?;
-        if pool.is_at_allocation_limit() {
+        if pool.allocation_count() + pool.pending.len() as u64 >= MAX_ALLOCATIONS {
             return Err(Error::LimitReached {
                 what: "allocations in a pool",
                 limit: MAX_ALLOCATIONS,

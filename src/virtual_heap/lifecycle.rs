@@ -54,7 +54,8 @@ impl PoolState {
         let buffer = context.backing.create_page(self.id, size)?;
         let space = &mut self.space;
         let words = (size / WORD) as u32;
-        let page = space.pages.insert(|slot| Page {
+        let page = space.pages.insert(|key, slot| Page {
+ key,
             size: words,
             used: 0,
             role,
@@ -155,8 +156,7 @@ impl PoolState {
             let block = self.space.blocks[index];
             if block.is(State::Live) {
                 context.ledger.report.failed_allocations.push(self.handle(index));
-                self.live_bytes -= block.requested();
-                self.freed += 1;
+                self.freed.add(block.requested());
                 let heir = self.space.blocks.retire(index);
                 self.space.blocks[index].set_state(State::Failed);
                 index = heir;

@@ -104,7 +104,8 @@ impl VirtualHeap {
 
     /// Adds a pool, which has no pages until it is allocated from. The default alignment is 4.
     pub fn create_pool(&mut self, descriptor: &PoolDescriptor) -> Result<Pool> {
-        self.create_pool_within(descriptor, PageLimits::NONE)
+        // There are no contents to keep zero.
+        self.create_pool_within(&PoolDescriptor { zeroed: false, ..*descriptor }, PageLimits::NONE)
     }
 
     /// Ends the frame, and destroys a pool that has no live allocations.
@@ -134,7 +135,8 @@ impl VirtualHeap {
     /// Frees an allocation. Its range is reused when its pool's [`Reuse`](crate::Reuse) says.
     #[inline]
     pub fn free(&mut self, allocation: Allocation) -> Result<()> {
-        self.pools.get_mut(allocation.pool)?.free(allocation)
+        let freed = self.pools.get_mut(allocation.pool)?.free(allocation.index, allocation.stamp);
+        if freed { Ok(()) } else { Err(Error::StaleHandle) }
     }
 
     /// Gives an allocation a new place of `size` bytes, as a free and an allocate would, under the
@@ -251,11 +253,18 @@ impl VirtualHeap {
         let stride = if inferred { element_size } else { descriptor.stride };
         let mut request = pool.rules.request(&AllocationDescriptor { stride, ..*descriptor })?;
         request.traits.set(Traits::INFERRED_STRIDE, inferred);
-        if let Some(index) = pool.take_quickly(request) {
-            return Ok(pool.activate(index, request, descriptor.tag));
+        let quick = pool.is_ordinary(request).then(|| pool.allocate_quickly(request.shape, request.traits));
+        let (index, stamp) = match quick.flatten() {
+            Some(found) => found,
+            None => {
+                let index = self.take_slowly(backing, id, request)?;
+                (index, self.pools.get_mut(id)?.activate(index, request))
+            }
+        };
+        if descriptor.pinned || descriptor.tag != 0 {
+            self.pools.get_mut(id)?.annotate(index, descriptor.pinned, descriptor.tag);
         }
-        let index = self.take_slowly(backing, id, request)?;
-        Ok(self.pools.get_mut(id)?.activate(index, request, descriptor.tag))
+        Ok(Allocation { pool: id, index, stamp })
     }
 
     /// The first half of ending a frame. The clears that it lists come before [`Self::expire`].
@@ -328,7 +337,7 @@ impl Drop for VirtualHeap {
                 "pool {:?}: {} allocation(s) of {} bytes in all were never freed",
                 pool.name(),
                 pool.allocation_count(),
-                pool.live_bytes,
+                pool.live_bytes(),
             );
         }
     }

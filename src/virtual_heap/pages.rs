@@ -33,6 +33,7 @@ pub(super) enum FreeSpace {
 /// Sizes are in words.
 #[derive(Clone, Debug)]
 pub(super) struct Page {
+    pub key: PageKey,
     pub size: u32,
     /// The size of its live, pending and planned blocks.
     pub used: u32,
@@ -58,51 +59,49 @@ impl Page {
     }
 }
 
-/// A slotmap of pages, which blocks refer to by slot alone, as a key would not fit them.
+/// The pages by key, and by slot alone, which is all that a block has room for.
+///
+/// The slotmap issues the keys. The records lie beside it, so that a look-up by slot is one step.
 #[derive(Clone, Default)]
 pub(super) struct Pages {
-    map: SlotMap<PageKey, Page>,
-    keys: Vec<PageKey>,
+    keys: SlotMap<PageKey, ()>,
+    records: Vec<Page>,
 }
 
 /// The slot number, which the slotmap keeps in the low half of a key.
-pub(super) fn slot_of(key: PageKey) -> u32 {
+fn slot_of(key: PageKey) -> u32 {
     key.data().as_ffi() as u32
 }
 
 impl Pages {
-    pub fn insert(&mut self, make: impl FnOnce(u32) -> Page) -> u32 {
-        let key = self.map.insert_with_key(|key| make(slot_of(key)));
-        let slot = slot_of(key) as usize;
-        self.keys.resize(self.keys.len().max(slot + 1), PageKey::null());
-        self.keys[slot] = key;
-        slot as u32
+    pub fn insert(&mut self, make: impl FnOnce(PageKey, u32) -> Page) -> u32 {
+        let key = self.keys.insert(());
+        let slot = slot_of(key);
+        let page = make(key, slot);
+        self.records.resize(self.records.len().max(slot as usize + 1), page.clone());
+        self[slot] = page;
+        slot
     }
 
     pub fn remove(&mut self, slot: u32) {
-        self.map.remove(self.key(slot));
-    }
-
-    #[inline]
-    pub fn key(&self, slot: u32) -> PageKey {
-        self.keys[slot as usize]
+        self.keys.remove(self[slot].key);
     }
 
     /// The slot of a page that still exists.
     pub fn slot(&self, key: PageKey) -> Option<u32> {
-        self.map.contains_key(key).then(|| slot_of(key))
+        self.keys.contains_key(key).then(|| slot_of(key))
     }
 
     pub fn len(&self) -> usize {
-        self.map.len()
+        self.keys.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, &Page)> {
-        self.map.iter().map(|(key, page)| (slot_of(key), page))
+        self.keys.keys().map(slot_of).map(|slot| (slot, &self[slot]))
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Page> {
-        self.map.values_mut()
+    pub fn for_each_mut(&mut self, mut change: impl FnMut(&mut Page)) {
+        self.keys.keys().for_each(|key| change(&mut self.records[slot_of(key) as usize]));
     }
 }
 
@@ -111,13 +110,13 @@ impl Index<u32> for Pages {
 
     #[inline]
     fn index(&self, slot: u32) -> &Page {
-        &self.map[self.key(slot)]
+        &self.records[slot as usize]
     }
 }
 
 impl IndexMut<u32> for Pages {
     #[inline]
     fn index_mut(&mut self, slot: u32) -> &mut Page {
-        &mut self.map[self.keys[slot as usize]]
+        &mut self.records[slot as usize]
     }
 }

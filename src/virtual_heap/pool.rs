@@ -4,9 +4,24 @@ use super::backing::{Backing, Span};
 use super::blocks::{Block, State, bytes, with_state};
 use super::defragmentation::Defragmenter;
 use super::pages::{FreeSpace, Role};
-use super::request::{Request, Rules, Traits};
+use super::request::{Request, Rules, Shape, Traits};
 use super::space::Space;
 use crate::{Allocation, Error, Move, PageId, Pool, Result};
+
+/// A running total of allocations. It wraps, as only differences matter.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    count: u64,
+    bytes: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, bytes: u64) {
+        self.count += 1;
+        self.bytes = self.bytes.wrapping_add(bytes);
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct PoolState {
@@ -18,11 +33,11 @@ pub(super) struct PoolState {
     /// The blocks freed in this frame, and their size in words.
     pub pending: Vec<u32>,
     pub pending_size: u64,
-    /// The requested bytes of the live allocations.
-    pub live_bytes: u64,
-    /// How many allocations were ever made, freed, and changed in another way.
-    pub allocated: u64,
-    pub freed: u64,
+    /// All that was ever allocated and freed. They are apart so that an allocation need not wait
+    /// for the cache miss of the free before it.
+    pub allocated: Tally,
+    pub freed: Tally,
+    /// How often allocations were changed in another way.
     pub edited: u64,
     pub epoch: u64,
     pub defragmenter: Defragmenter,
@@ -37,9 +52,8 @@ impl PoolState {
             tags: Vec::new(),
             pending: Vec::new(),
             pending_size: 0,
-            live_bytes: 0,
-            allocated: 0,
-            freed: 0,
+            allocated: Tally::default(),
+            freed: Tally::default(),
             edited: 0,
             epoch: 0,
             defragmenter: Defragmenter::default(),
@@ -47,12 +61,17 @@ impl PoolState {
     }
 
     pub fn allocation_count(&self) -> u64 {
-        self.allocated - self.freed
+        self.allocated.count - self.freed.count
+    }
+
+    /// The requested bytes of the live allocations.
+    pub fn live_bytes(&self) -> u64 {
+        self.allocated.bytes.wrapping_sub(self.freed.bytes)
     }
 
     /// Rises with every change that the caller makes to the pool.
     pub fn changes(&self) -> u64 {
-        self.allocated + self.freed + self.edited
+        self.allocated.count + self.freed.count + self.edited
     }
 
     pub fn name(&self) -> &str {
@@ -64,15 +83,15 @@ impl PoolState {
     pub fn block(&self, allocation: Allocation) -> Result<&Block> {
         match self.space.blocks.get(allocation.index) {
             Some(block) if block.stamp == allocation.stamp => Ok(block),
-            _ if self.has_failed(allocation) => Err(Error::PageFailed),
+            _ if self.has_failed(allocation.index, allocation.stamp) => Err(Error::PageFailed),
             _ => Err(Error::StaleHandle),
         }
     }
 
     #[cold]
-    fn has_failed(&self, allocation: Allocation) -> bool {
-        let block = self.space.blocks.get(allocation.index);
-        block.is_some_and(|block| block.stamp == with_state(allocation.stamp, State::Failed))
+    fn has_failed(&self, index: u32, stamp: u32) -> bool {
+        let block = self.space.blocks.get(index);
+        block.is_some_and(|block| block.stamp == with_state(stamp, State::Failed))
     }
 
     #[inline]
@@ -82,7 +101,7 @@ impl PoolState {
 
     #[inline]
     pub fn page_id(&self, page: u32) -> PageId {
-        PageId { pool: self.id, key: self.space.pages.key(page) }
+        PageId { pool: self.id, key: self.space.pages[page].key }
     }
 
     #[inline]
@@ -98,60 +117,77 @@ impl PoolState {
         }
     }
 
-    /// Makes an allocation of a block that was just taken.
-    #[inline]
-    pub fn activate(&mut self, index: u32, request: Request, tag: u64) -> Allocation {
+    /// Allocates in constant time, if the request is an ordinary one and that finds a hole.
+    /// Returns the index and the stamp.
+    ///
+    /// It is not inlined, so that the compiler knows that nothing else reaches the pool.
+    #[inline(never)]
+    pub fn allocate_quickly(&mut self, shape: Shape, traits: Traits) -> Option<(u32, u32)> {
+        let index = self.space.take(shape)?;
+        Some((index, self.activate(index, Request { shape, traits })))
+    }
+
+    /// Makes an allocation of a block that was just taken. Returns its stamp.
+    #[inline(always)]
+    pub fn activate(&mut self, index: u32, request: Request) -> u32 {
+        self.allocated.add(request.size());
         let block = &mut self.space.blocks[index];
         block.set_state(State::Live);
         request.traits.store(block);
-        if request.traits.has(Traits::PINNED) {
-            self.space.pages[block.page].pinned += 1;
+        block.stamp
+    }
+
+    /// Records the pin and the tag of a new allocation.
+    #[inline]
+    pub fn annotate(&mut self, index: u32, pinned: bool, tag: u64) {
+        if pinned {
+            self.space.pages[self.space.blocks[index].page].pinned += 1;
         }
         if tag != 0 {
             self.tags.resize(self.tags.len().max(index as usize + 1), 0);
             self.tags[index as usize] = tag;
         }
-        self.live_bytes += request.size();
-        self.allocated += 1;
-        self.handle(index)
     }
 
+    /// Returns false, and does nothing, if the handle is stale.
     #[inline]
-    pub fn free(&mut self, allocation: Allocation) -> Result<()> {
-        let mut index = allocation.index;
-        let block = match self.block(allocation) {
-            Ok(block) => *block,
-            Err(error) => return self.free_failed(index, error),
+    pub fn free(&mut self, index: u32, stamp: u32) -> bool {
+        let Some(block) = self.space.blocks.get_mut(index).filter(|block| block.stamp == stamp) else {
+            return self.free_failed(index, stamp);
         };
-        self.live_bytes -= block.requested();
-        self.freed += 1;
-        if block.has(Traits::PINNED) {
-            self.space.pages[block.page].pinned -= 1;
+        self.freed.add(block.requested());
+        let worn_out = !block.advance_generation();
+        if worn_out || block.has(Traits::PINNED) {
+            self.free_specially(index, worn_out);
+        } else {
+            self.give_up(index);
         }
-        if !self.space.blocks[index].advance_generation() {
-            index = self.space.blocks.retire(index);
-        }
+        true
+    }
+
+    #[cold]
+    fn free_specially(&mut self, index: u32, worn_out: bool) {
+        let block = &self.space.blocks[index];
+        self.space.pages[block.page].pinned -= u32::from(block.has(Traits::PINNED));
+        let index = if worn_out { self.space.blocks.retire(index) } else { index };
         self.give_up(index);
-        Ok(())
     }
 
     /// An allocation whose page failed has only its slot left to free.
     #[cold]
-    fn free_failed(&mut self, index: u32, error: Error) -> Result<()> {
-        if error != Error::PageFailed {
-            return Err(error);
-        }
-        if self.space.blocks[index].advance_generation() {
+    fn free_failed(&mut self, index: u32, stamp: u32) -> bool {
+        let failed = self.has_failed(index, stamp);
+        if failed && self.space.blocks[index].advance_generation() {
             self.space.blocks.recycle(index);
         }
-        Ok(())
+        failed
     }
 
     /// Gives up the range of a block that recorded commands may still use.
-    #[inline]
+    #[inline(always)]
     pub fn give_up(&mut self, index: u32) {
         if self.rules.immediate {
-            self.space.release_quickly(index);
+            self.space.release_one(index);
         } else {
             let block = &mut self.space.blocks[index];
             block.set_state(State::Pending);
@@ -162,12 +198,17 @@ impl PoolState {
 
     /// Makes the ranges freed in this frame reusable.
     pub fn release_pending(&mut self, backing: &mut dyn Backing) {
-        let mut pending = std::mem::take(&mut self.pending);
-        for &index in &pending {
-            let block = self.space.blocks[index];
-            self.vacate(&block, backing);
-            self.space.release_quickly(index);
+        if self.pending.is_empty() {
+            return;
         }
+        let mut pending = std::mem::take(&mut self.pending);
+        if self.rules.zeroed {
+            for &index in &pending {
+                let block = self.space.blocks[index];
+                self.vacate(&block, backing);
+            }
+        }
+        self.space.release_all(&mut pending);
         pending.clear();
         self.pending = pending;
         self.pending_size = 0;

@@ -23,7 +23,7 @@ pub(super) struct QuickLists {
     max_load: u32,
 }
 
-#[inline]
+#[inline(always)]
 fn list_of(size: u32) -> usize {
     size as usize % LIST_COUNT
 }
@@ -33,7 +33,7 @@ impl QuickLists {
         Self { heads: [NONE; LIST_COUNT], touched: [0; LIST_COUNT / 64], load: 0, max_load: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn accepts(size: u32) -> bool {
         size <= MAX_SIZE
     }
@@ -44,17 +44,17 @@ impl QuickLists {
         self.max_load = (capacity / 8).min(MAX_LOAD) as u32;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.load == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_overloaded(&self) -> bool {
         self.load > self.max_load
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, blocks: &mut Blocks, index: u32) {
         let block = &mut blocks[index];
         let list = list_of(block.size);
@@ -65,7 +65,7 @@ impl QuickLists {
     }
 
     /// Takes a block of exactly this shape, if the newest of its size is one.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, blocks: &Blocks, shape: Shape) -> Option<u32> {
         let index = self.heads[list_of(shape.size)];
         let block = &blocks[index];

@@ -34,6 +34,8 @@ pub(crate) struct Rules {
     pub label: Option<String>,
     pub alignment: u64,
     pub stride: u64,
+    /// Those two, worked out once.
+    spacing: Spacing,
     /// Every offset and block size is a multiple of this, so the pool's own alignment leaves no
     /// slivers between blocks and costs no search.
     pub granule: u64,
@@ -56,7 +58,6 @@ impl Rules {
             alignment => alignment,
         };
         let alignment = alignment.max(WORD);
-        checked_step(alignment, pool.stride)?;
         require(pool.max_pages != Some(0), "max_pages", 0, "be at least 1")?;
 
         let page_alignment = 1 << pool.page_size.unwrap_or(0).trailing_zeros().min(63);
@@ -67,6 +68,7 @@ impl Rules {
             label: pool.label.map(str::to_owned),
             alignment,
             stride: pool.stride,
+            spacing: Spacing::default(),
             granule,
             page_size: None,
             max_pages: pool.max_pages,
@@ -76,6 +78,7 @@ impl Rules {
             zeroed: pool.zeroed && !immediate,
             immediate,
         };
+        rules.spacing = rules.spacing(0, 0)?;
         let largest = rules.fitted(MAX_SHARED_PAGE_BYTES).min(max_page_size);
         if let Some(size) = pool.page_size.or(pool.max_pages.map(|_| largest)) {
             rules.check_page_size(size)?;
@@ -115,7 +118,7 @@ impl Rules {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn request(&self, descriptor: &AllocationDescriptor) -> Result<Request> {
         let mut size = descriptor.size;
         if let Some(contents) = descriptor.contents {
@@ -129,13 +132,11 @@ impl Rules {
         }
         let block_bytes = (size.max(1) + self.granule - 1) & !(self.granule - 1);
 
-        check_alignment(descriptor.alignment)?;
-        let alignment = descriptor.alignment.max(self.alignment);
-        let stride = match descriptor.stride {
-            0 => self.stride,
-            stride => stride,
+        let spacing = match (descriptor.alignment, descriptor.stride) {
+            (0, 0) => self.spacing,
+            (alignment, 0) if alignment == self.alignment => self.spacing,
+            (alignment, stride) => self.spacing(alignment, stride)?,
         };
-        let step = checked_step(alignment, stride)?;
 
         let flag = |on: bool, flag: u32| u32::from(on) * flag;
         let flags = flag(descriptor.pinned, Traits::PINNED)
@@ -143,29 +144,48 @@ impl Rules {
             + flag(descriptor.dedicated, Traits::DEDICATED)
             + flag(descriptor.tag != 0, Traits::TAGGED);
         let padding = (block_bytes - size) as u32;
+        let Spacing { step, traits } = spacing;
         Ok(Request {
-            shape: self.shape((block_bytes / WORD) as u32, step),
-            traits: Traits {
-                bits: flags
-                    + (alignment.trailing_zeros() << Traits::ALIGNMENT_SHIFT)
-                    + (padding << Traits::PADDING_SHIFT),
-                stride: stride as u32,
-            },
+            shape: Shape { size: (block_bytes / WORD) as u32, step },
+            traits: Traits { bits: traits.bits + flags + (padding << Traits::PADDING_SHIFT), ..traits },
         })
+    }
+
+    #[inline]
+    fn spacing(&self, alignment: u64, stride: u64) -> Result<Spacing> {
+        check_alignment(alignment)?;
+        let alignment = alignment.max(self.alignment);
+        let stride = if stride == 0 { self.stride } else { stride };
+        let valid = stride == 0 || stride <= MAX_STEP && common_multiple(alignment, stride) <= MAX_STEP;
+        let requirement = "have a common multiple with the alignment of at most 2^31";
+        require(valid, "stride", stride, requirement)?;
+        let bits = alignment.trailing_zeros() << Traits::ALIGNMENT_SHIFT;
+        let traits = Traits { bits, stride: stride as u32 };
+        Ok(Spacing { step: self.step(alignment, stride), traits })
     }
 
     /// The shape that a live block needs wherever it goes.
     #[inline]
     pub(super) fn shape_of(&self, block: &Block) -> Shape {
         let traits = Traits::of(block);
-        self.shape(block.size, step(traits.alignment(), traits.stride.into()))
+        Shape { size: block.size, step: self.step(traits.alignment(), traits.stride.into()) }
     }
 
+    /// See [`Shape::step`].
     #[inline]
-    fn shape(&self, size: u32, step: u64) -> Shape {
-        let step = if step == self.granule { 1 } else { step / WORD };
-        Shape { size, step: step as u32 }
+    fn step(&self, alignment: u64, stride: u64) -> u32 {
+        match common_multiple(alignment, stride) {
+            multiple if multiple == self.granule => 1,
+            multiple => (multiple / WORD) as u32,
+        }
     }
+}
+
+/// An alignment and a stride, as a request holds them.
+#[derive(Clone, Copy, Debug, Default)]
+struct Spacing {
+    step: u32,
+    traits: Traits,
 }
 
 #[inline]
@@ -176,19 +196,11 @@ fn check_alignment(alignment: u64) -> Result<()> {
 
 /// The least common multiple of a power of two and a stride.
 #[inline]
-fn step(alignment: u64, stride: u64) -> u64 {
+fn common_multiple(alignment: u64, stride: u64) -> u64 {
     match stride {
         0 => alignment,
         _ => stride << alignment.trailing_zeros().saturating_sub(stride.trailing_zeros()),
     }
-}
-
-#[inline]
-fn checked_step(alignment: u64, stride: u64) -> Result<u64> {
-    let valid = stride == 0 || stride <= MAX_STEP && step(alignment, stride) <= MAX_STEP;
-    let requirement = "have a common multiple with the alignment of at most 2^31";
-    require(valid, "stride", stride, requirement)?;
-    Ok(step(alignment, stride))
 }
 
 /// A checked allocation request.
@@ -220,7 +232,8 @@ impl Shape {
     pub fn gap(self, offset: u32) -> u32 {
         match self.step {
             1 => 0,
-            step => (step - offset % step) % step,
+            step if step & (step - 1) == 0 => offset.wrapping_neg() & (step - 1),
+            step => offset.checked_sub(1).map_or(0, |before| step - 1 - before % step),
         }
     }
 
@@ -231,7 +244,7 @@ impl Shape {
 }
 
 /// What a live block remembers of its request, packed into the two links that it does not use.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Traits {
     bits: u32,
     /// In bytes, or 0.

@@ -41,8 +41,8 @@ impl PoolState {
     /// Records that an allocation, which was `old`, now has the size of `request`.
     fn commit_size(&mut self, index: u32, old: &Block, request: Request) {
         request.traits.store(&mut self.space.blocks[index]);
-        self.live_bytes = self.live_bytes + request.size() - old.requested();
-        self.edited += 1;
+        self.freed.add(old.requested());
+        self.allocated.add(request.size());
         self.epoch += 1;
     }
 
@@ -96,7 +96,8 @@ impl PoolState {
 impl VirtualHeap {
     /// Takes a block for an allocation that needs a new place.
     fn take(&mut self, backing: &mut dyn Backing, pool: Pool, request: Request) -> Result<u32> {
-        match self.pools.get_mut(pool)?.take_quickly(request) {
+        let state = self.pools.get_mut(pool)?;
+        match state.is_ordinary(request).then(|| state.space.take(request.shape)).flatten() {
             Some(index) => Ok(index),
             None => self.take_slowly(backing, pool, request),
         }

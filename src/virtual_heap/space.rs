@@ -35,7 +35,7 @@ impl Space {
     }
 
     /// Takes a block in constant time, if that finds one.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, shape: Shape) -> Option<u32> {
         if let Some(index) = self.quick.pop(&self.blocks, shape) {
             self.count_as_used(self.blocks[index].page, shape.size);
@@ -59,13 +59,13 @@ impl Space {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_open(&self, index: u32) -> bool {
         self.pages[self.blocks[index].page].role == Role::Open
     }
 
     /// Takes the first range of a hole that has the shape. The caller gives it a state.
-    #[inline]
+    #[inline(always)]
     pub fn carve(&mut self, hole: u32, shape: Shape) -> u32 {
         let Block { offset, size, page, .. } = self.blocks[hole];
         self.count_as_used(page, shape.size);
@@ -87,15 +87,39 @@ impl Space {
         self.blocks.split_front(hole, shape.size)
     }
 
-    #[inline]
+    #[inline(always)]
     fn count_as_used(&mut self, page: u32, size: u32) {
         self.pages[page].used += size;
         self.used += u64::from(size);
     }
 
     /// Gives a used block back, through a quick list if it is small.
-    #[inline]
-    pub fn release_quickly(&mut self, index: u32) {
+    #[inline(never)]
+    pub fn release_one(&mut self, index: u32) {
+        self.release_quickly(index);
+    }
+
+    /// Gives many used blocks back. Reorders `indices`.
+    #[inline(never)]
+    pub fn release_all(&mut self, indices: &mut [u32]) {
+        // Sorting the small ones to the front takes no branch, and makes the later ones predictable.
+        let mut small = 0;
+        for position in 0..indices.len() {
+            let is_small = QuickLists::accepts(self.blocks[indices[position]].size);
+            indices.swap(small, position);
+            small += usize::from(is_small);
+        }
+        let (small, large) = indices.split_at(small);
+        for &index in small {
+            self.release_quickly(index);
+        }
+        for &index in large {
+            self.release(index);
+        }
+    }
+
+    #[inline(always)]
+    fn release_quickly(&mut self, index: u32) {
         let Block { size, page, .. } = self.blocks[index];
         let state = &mut self.pages[page];
         if QuickLists::accepts(size) && state.role == Role::Open && state.used > size {
@@ -111,7 +135,7 @@ impl Space {
     }
 
     /// Gives a used block back as a hole.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, index: u32) {
         let Block { size, page, .. } = self.blocks[index];
         self.merge(index);
@@ -125,6 +149,7 @@ impl Space {
 
     /// Lists a page for release, and makes its space one hole, so that stray small blocks do not
     /// draw new allocations back into it.
+    #[cold]
     pub fn note_empty(&mut self, page: u32) {
         let state = &mut self.pages[page];
         state.idle_since = None;
@@ -135,7 +160,7 @@ impl Space {
     }
 
     /// Turns a block into a hole, together with the holes beside it.
-    #[inline]
+    #[inline(always)]
     pub fn merge(&mut self, index: u32) {
         let Block { below, above, .. } = self.blocks[index];
         if self.blocks[below].is(State::Free) {
@@ -150,7 +175,7 @@ impl Space {
     }
 
     /// Puts a block that has no hole beside it into its bin.
-    #[inline]
+    #[inline(always)]
     pub fn file(&mut self, index: u32) {
         let block = &mut self.blocks[index];
         block.set_state(State::Free);

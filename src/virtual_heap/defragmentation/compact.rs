@@ -65,7 +65,7 @@ impl PoolState {
 
     pub(super) fn queue_slide(&mut self, page: u32) {
         self.defragmenter.slides.push_back(Slide {
-            page: self.space.pages.key(page),
+            page: self.space.pages[page].key,
             cursor: 0,
             last: None,
             quota: self.space.live_blocks_of(page).count(),

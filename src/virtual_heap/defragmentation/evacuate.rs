@@ -68,7 +68,7 @@ impl PoolState {
 
     fn close(&mut self, page: u32, plan: Plan) {
         self.space.pages[page].role = Role::Closed;
-        let page = self.space.pages.key(page);
+        let page = self.space.pages[page].key;
         self.defragmenter.victims.push_back(Victim { page, plan });
     }
 
@@ -220,7 +220,7 @@ impl PoolState {
 
     #[cfg(any(test, feature = "testing"))]
     pub fn is_victim(&self, page: u32) -> bool {
-        let key = self.space.pages.key(page);
+        let key = self.space.pages[page].key;
         self.defragmenter.victims.iter().any(|victim| victim.page == key)
     }
 }

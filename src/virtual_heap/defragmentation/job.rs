@@ -93,7 +93,7 @@ pub(super) enum Progress {
 impl PoolState {
     pub(super) fn start_job(&mut self, frame: u64) {
         self.abandon_job();
-        self.space.pages.iter_mut().for_each(|page| page.marks.received = false);
+        self.space.pages.for_each_mut(|page| page.marks.received = false);
         self.defragmenter.job =
             Some(Job { capacity: self.space.capacity, frame, ..Job::default() });
     }
@@ -162,9 +162,9 @@ impl PoolState {
             return false;
         }
         self.defragmenter.settled = None;
-        for page in self.space.pages.iter_mut() {
+        self.space.pages.for_each_mut(|page| {
             page.marks = Marks { received: page.marks.received, ..Marks::default() };
-        }
+        });
         (job.failed_evacuations, job.failed_room) = (0, 0);
         job.laps += 1;
         job.lap = Some(now);

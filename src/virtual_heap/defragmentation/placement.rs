@@ -95,7 +95,7 @@ impl PoolState {
         let mut steps = draft.steps;
         steps.reverse();
         self.defragmenter.victims.push_front(Victim {
-            page: self.space.pages.key(draft.page),
+            page: self.space.pages[draft.page].key,
             plan: Plan::Ready { steps, whole, new_buffer: draft.new_buffer },
         });
     }

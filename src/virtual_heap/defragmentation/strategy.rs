@@ -28,11 +28,11 @@ impl PoolState {
         context: &mut Context,
     ) -> bool {
         // Moving data into an empty page would only keep that one instead of another.
-        for page in self.space.pages.iter_mut() {
+        self.space.pages.for_each_mut(|page| {
             if page.role == Role::Open && page.used == 0 {
                 page.role = Role::Closed;
             }
-        }
+        });
         self.mark_idle(context);
         let pages = self.open_pages_by_cost();
         let slack = pages.iter().map(|&page| u64::from(self.space.pages[page].free())).sum();
