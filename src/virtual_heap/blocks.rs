@@ -111,10 +111,15 @@ impl Blocks {
         self.blocks.get_mut(index as usize)
     }
 
+    #[inline(always)]
+    pub fn has_slot(&self) -> bool {
+        self.unused != NONE
+    }
+
     /// Takes an unused slot, which keeps its generation.
     #[inline(always)]
     pub fn take_slot(&mut self) -> u32 {
-        if self.unused == NONE {
+        if !self.has_slot() {
             self.add_slots();
         }
         let index = self.unused;

@@ -13,17 +13,11 @@ use crate::{DefragmentationDescriptor, Error, Pool, Result};
 pub(super) const MIN_PAGE_BYTES: u64 = 256 << 10;
 
 /// The most allocations in a pool, counting those freed in this frame. With the holes and planned
-/// moves beside them, block indices still fit 32 bits.
+/// moves beside them, block indices still fit 32 bits. It is checked whenever the pool runs out of
+/// slots or of room.
 const MAX_ALLOCATIONS: u64 = 1 << 28;
 
 impl PoolState {
-    /// Whether a request may take any hole without further ado.
-    #[inline]
-    pub fn is_ordinary(&self, request: Request) -> bool {
-        // There are at least as many slots as allocations.
-        !request.traits.has(Traits::DEDICATED) && self.space.blocks.get(MAX_ALLOCATIONS as u32).is_none()
-    }
-
     /// Takes a block if any free range of the pool fits, in a closed page if need be.
     fn take_thoroughly(&mut self, shape: Shape) -> Option<u32> {
         const PROBES: usize = 4;

@@ -23,6 +23,7 @@ pub(crate) mod statistics;
 use std::fmt;
 
 use backing::Unbacked;
+use blocks::NONE;
 use defragmentation::Process;
 use lifecycle::{Context, Ledger, Sweep};
 use pages::Role;
@@ -253,14 +254,15 @@ impl VirtualHeap {
         let stride = if inferred { element_size } else { descriptor.stride };
         let mut request = pool.rules.request(&AllocationDescriptor { stride, ..*descriptor })?;
         request.traits.set(Traits::INFERRED_STRIDE, inferred);
-        let quick = pool.is_ordinary(request).then(|| pool.allocate_quickly(request.shape, request.traits));
-        let (index, stamp) = match quick.flatten() {
-            Some(found) => found,
-            None => {
-                let index = self.take_slowly(backing, id, request)?;
-                (index, self.pools.get_mut(id)?.activate(index, request))
-            }
+        let (mut index, mut stamp) = match request.shape.step {
+            _ if descriptor.dedicated => (NONE, 0),
+            1 => pool.allocate_quickly::<false>(request.shape, request.traits),
+            _ => pool.allocate_quickly::<true>(request.shape, request.traits),
         };
+        if index == NONE {
+            index = self.take_slowly(backing, id, request)?;
+            stamp = self.pools.get_mut(id)?.activate(index, request);
+        }
         if descriptor.pinned || descriptor.tag != 0 {
             self.pools.get_mut(id)?.annotate(index, descriptor.pinned, descriptor.tag);
         }

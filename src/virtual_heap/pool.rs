@@ -1,7 +1,7 @@
 //! One pool's allocations: making, checking, freeing and moving them.
 
 use super::backing::{Backing, Span};
-use super::blocks::{Block, State, bytes, with_state};
+use super::blocks::{Block, NONE, State, bytes, with_state};
 use super::defragmentation::Defragmenter;
 use super::pages::{FreeSpace, Role};
 use super::request::{Request, Rules, Shape, Traits};
@@ -117,14 +117,18 @@ impl PoolState {
         }
     }
 
-    /// Allocates in constant time, if the request is an ordinary one and that finds a hole.
-    /// Returns the index and the stamp.
+    /// Allocates in constant time, if that finds a hole. Returns the index and the stamp, or else
+    /// the index [`NONE`], because an `Option` of them would be returned through memory.
     ///
-    /// It is not inlined, so that the compiler knows that nothing else reaches the pool.
+    /// It is not inlined, so that the compiler knows that nothing else reaches the pool. Most
+    /// requests have no step, and get a copy of the code that leaves it out.
     #[inline(never)]
-    pub fn allocate_quickly(&mut self, shape: Shape, traits: Traits) -> Option<(u32, u32)> {
-        let index = self.space.take(shape)?;
-        Some((index, self.activate(index, Request { shape, traits })))
+    pub fn allocate_quickly<const STEPPED: bool>(&mut self, shape: Shape, traits: Traits) -> (u32, u32) {
+        let shape = Shape { step: if STEPPED { shape.step } else { 1 }, ..shape };
+        match self.space.take(shape) {
+            Some(index) => (index, self.activate(index, Request { shape, traits })),
+            None => (NONE, 0),
+        }
     }
 
     /// Makes an allocation of a block that was just taken. Returns its stamp.

@@ -96,8 +96,9 @@ impl PoolState {
 impl VirtualHeap {
     /// Takes a block for an allocation that needs a new place.
     fn take(&mut self, backing: &mut dyn Backing, pool: Pool, request: Request) -> Result<u32> {
-        let state = self.pools.get_mut(pool)?;
-        match state.is_ordinary(request).then(|| state.space.take(request.shape)).flatten() {
+        let space = &mut self.pools.get_mut(pool)?.space;
+        let shared = !request.traits.has(Traits::DEDICATED);
+        match shared.then(|| space.take(request.shape)).flatten() {
             Some(index) => Ok(index),
             None => self.take_slowly(backing, pool, request),
         }

@@ -42,7 +42,8 @@ impl Space {
             return Some(index);
         }
         let hole = self.bins.find(&self.blocks, shape)?;
-        self.is_open(hole).then(|| self.carve(hole, shape))
+        // With a slot at hand, carving makes no call, which would spill registers.
+        (self.is_open(hole) && self.blocks.has_slot()).then(|| self.carve(hole, shape))
     }
 
     /// Finds a hole in an open page, looking at `probes` holes of each bin at most.
