@@ -7,27 +7,29 @@ use super::blocks::{Block, Blocks};
 use super::request::Shape;
 
 const SUBDIVISION_BITS: u32 = 5;
-pub(super) const BIN_COUNT: u32 = (u32::BITS - SUBDIVISION_BITS + 1) << SUBDIVISION_BITS;
+pub(super) const BIN_COUNT: u32 = (u32::BITS << SUBDIVISION_BITS) + 1;
 
 /// No hole has size 0, so no search looks in this bin. It holds the holes of closed pages.
 pub(super) const PARKED: u32 = 0;
 
 #[inline(always)]
 pub(super) fn bin_of(size: u32) -> u32 {
-    let shift = (size | 1 << SUBDIVISION_BITS).ilog2() - SUBDIVISION_BITS;
-    (shift << SUBDIVISION_BITS) + (size >> shift)
+    // A bin is a float's exponent and leading mantissa bits, which come faster than by counting
+    // zeros. Each small size has a bin of its own, with unused ones between.
+    const ONE: u32 = 1023 << SUBDIVISION_BITS;
+    (f64::from(size).to_bits() >> (52 - SUBDIVISION_BITS)) as u32 - (ONE - 1)
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Bins {
     /// One bit for each bin that has a hole. A power-of-two length spares the bounds checks.
-    occupied: [u64; 16],
+    occupied: [u64; 32],
 }
 
 impl Bins {
     #[inline(always)]
     fn word(&mut self, bin: u32) -> &mut u64 {
-        &mut self.occupied[bin as usize / 64 % 16]
+        &mut self.occupied[bin as usize / 64 % 32]
     }
 
     #[inline(always)]
@@ -47,7 +49,7 @@ impl Bins {
     #[inline(always)]
     pub fn occupied_from(&self, bin: u32) -> Option<u32> {
         let mut word = bin as usize / 64;
-        let mut bits = self.occupied[word % 16] & (u64::MAX << (bin % 64));
+        let mut bits = self.occupied[word % 32] & (u64::MAX << (bin % 64));
         while bits == 0 {
             word += 1;
             bits = *self.occupied.get(word)?;
@@ -64,7 +66,7 @@ impl Bins {
             return Some(close);
         }
         let larger = blocks[self.occupied_from(bin + 1)?].next;
-        if shape.fits(&blocks[larger]) {
+        if shape.step == 1 || shape.fits(&blocks[larger]) {
             return Some(larger);
         }
         let certain = bin_of(shape.size.saturating_add(shape.step - 1)) + 1;

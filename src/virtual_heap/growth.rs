@@ -64,13 +64,15 @@ impl PoolState {
 
 impl VirtualHeap {
     /// Takes a block for a request that the constant-time search could not serve.
-    #[inline(never)]
+    #[cold]
     pub(super) fn take_slowly(
         &mut self,
         backing: &mut dyn Backing,
         id: Pool,
-        request: Request,
+        shape: Shape,
+        traits: Traits,
     ) -> Result<u32> {
+        let request = Request { shape, traits };
         let pool = self.pools.get_mut(id)?;
         if pool.allocation_count() + pool.pending.len() as u64 >= MAX_ALLOCATIONS {
             return Err(Error::LimitReached {
@@ -94,7 +96,7 @@ impl VirtualHeap {
         // The destinations of planned moves are the last thing that may be in the way.
         let pool = self.pools.get_mut(id)?;
         if pool.withdraw_plans() {
-            return self.take_slowly(backing, id, request);
+            return self.take_slowly(backing, id, shape, traits);
         }
         let free = (pool.space.capacity - pool.space.used + pool.pending_size) * WORD;
         pool.defragmenter.note_refusal(free >= least.min(request.size()));

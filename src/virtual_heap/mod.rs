@@ -118,7 +118,7 @@ impl VirtualHeap {
     }
 
     /// Allocates `size` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, pool: Pool, size: u64) -> Result<Allocation> {
         self.allocate_with(pool, &AllocationDescriptor { size, ..Default::default() })
     }
@@ -134,7 +134,7 @@ impl VirtualHeap {
     }
 
     /// Frees an allocation. Its range is reused when its pool's [`Reuse`](crate::Reuse) says.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, allocation: Allocation) -> Result<()> {
         let freed = self.pools.get_mut(allocation.pool)?.free(allocation.index, allocation.stamp);
         if freed { Ok(()) } else { Err(Error::StaleHandle) }
@@ -254,13 +254,12 @@ impl VirtualHeap {
         let stride = if inferred { element_size } else { descriptor.stride };
         let mut request = pool.rules.request(&AllocationDescriptor { stride, ..*descriptor })?;
         request.traits.set(Traits::INFERRED_STRIDE, inferred);
-        let (mut index, mut stamp) = match request.shape.step {
-            _ if descriptor.dedicated => (NONE, 0),
-            1 => pool.allocate_quickly::<false>(request.shape, request.traits),
-            _ => pool.allocate_quickly::<true>(request.shape, request.traits),
+        let (mut index, mut stamp) = match descriptor.dedicated {
+            true => (NONE, 0),
+            false => pool.allocate_quickly(request),
         };
         if index == NONE {
-            index = self.take_slowly(backing, id, request)?;
+            index = self.take_slowly(backing, id, request.shape, request.traits)?;
             stamp = self.pools.get_mut(id)?.activate(index, request);
         }
         if descriptor.pinned || descriptor.tag != 0 {

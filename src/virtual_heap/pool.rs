@@ -117,15 +117,26 @@ impl PoolState {
         }
     }
 
-    /// Allocates in constant time, if that finds a hole. Returns the index and the stamp, or else
+    /// Allocates in constant time, if that finds room. Returns the index and the stamp, or else
     /// the index [`NONE`], because an `Option` of them would be returned through memory.
-    ///
-    /// It is not inlined, so that the compiler knows that nothing else reaches the pool. Most
-    /// requests have no step, and get a copy of the code that leaves it out.
+    #[inline(always)]
+    pub fn allocate_quickly(&mut self, request: Request) -> (u32, u32) {
+        let Request { shape, traits } = request;
+        if let Some(index) = self.space.take_cached(shape) {
+            (index, self.activate(index, request))
+        } else if shape.step == 1 {
+            self.allocate_in_hole::<false>(shape, traits)
+        } else {
+            self.allocate_in_hole::<true>(shape, traits)
+        }
+    }
+
+    /// Not inlined, so that the compiler knows that nothing else reaches the pool. Most requests
+    /// have no step, and get a copy of the code that leaves it out.
     #[inline(never)]
-    pub fn allocate_quickly<const STEPPED: bool>(&mut self, shape: Shape, traits: Traits) -> (u32, u32) {
+    fn allocate_in_hole<const STEPPED: bool>(&mut self, shape: Shape, traits: Traits) -> (u32, u32) {
         let shape = Shape { step: if STEPPED { shape.step } else { 1 }, ..shape };
-        match self.space.take(shape) {
+        match self.space.take_hole(shape) {
             Some(index) => (index, self.activate(index, Request { shape, traits })),
             None => (NONE, 0),
         }
@@ -154,7 +165,7 @@ impl PoolState {
     }
 
     /// Returns false, and does nothing, if the handle is stale.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, index: u32, stamp: u32) -> bool {
         let Some(block) = self.space.blocks.get_mut(index).filter(|block| block.stamp == stamp) else {
             return self.free_failed(index, stamp);

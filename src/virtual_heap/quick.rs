@@ -64,18 +64,20 @@ impl QuickLists {
         self.load += block.size + BLOCK_LOAD;
     }
 
-    /// Takes a block of exactly this shape, if the newest of its size is one.
+    /// Takes a block of exactly this shape, if the newest of its size is one. Returns its index
+    /// and its page.
     #[inline(always)]
-    pub fn pop(&mut self, blocks: &Blocks, shape: Shape) -> Option<u32> {
+    pub fn pop(&mut self, blocks: &Blocks, shape: Shape) -> Option<(u32, u32)> {
+        if !Self::accepts(shape.size) {
+ return None; }
         let index = self.heads[list_of(shape.size)];
         let block = &blocks[index];
-        // An empty list leads to an anchor, whose size is 0.
-        if block.size != shape.size || shape.gap(block.offset) != 0 {
+        if index == NONE || shape.gap(block.offset) != 0 {
             return None;
         }
         self.heads[list_of(shape.size)] = block.next;
         self.load -= shape.size + BLOCK_LOAD;
-        Some(index)
+        Some((index, block.page))
     }
 
     /// Detaches one whole list and returns its head. Call it until there is none.

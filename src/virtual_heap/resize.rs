@@ -97,10 +97,11 @@ impl VirtualHeap {
     /// Takes a block for an allocation that needs a new place.
     fn take(&mut self, backing: &mut dyn Backing, pool: Pool, request: Request) -> Result<u32> {
         let space = &mut self.pools.get_mut(pool)?.space;
-        let shared = !request.traits.has(Traits::DEDICATED);
-        match shared.then(|| space.take(request.shape)).flatten() {
+        let Request { shape, traits } = request;
+        let take = || space.take_cached(shape).or_else(|| space.take_hole(shape));
+        match (!traits.has(Traits::DEDICATED)).then(take).flatten() {
             Some(index) => Ok(index),
-            None => self.take_slowly(backing, pool, request),
+            None => self.take_slowly(backing, pool, shape, traits),
         }
     }
 

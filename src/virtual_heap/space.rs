@@ -34,13 +34,17 @@ impl Space {
         }
     }
 
-    /// Takes a block in constant time, if that finds one.
+    /// Takes a block from a quick list.
     #[inline(always)]
-    pub fn take(&mut self, shape: Shape) -> Option<u32> {
-        if let Some(index) = self.quick.pop(&self.blocks, shape) {
-            self.count_as_used(self.blocks[index].page, shape.size);
-            return Some(index);
-        }
+    pub fn take_cached(&mut self, shape: Shape) -> Option<u32> {
+        let (index, page) = self.quick.pop(&self.blocks, shape)?;
+        self.count_as_used(page, shape.size);
+        Some(index)
+    }
+
+    /// Takes a block from a hole, if one is found in constant time.
+    #[inline(always)]
+    pub fn take_hole(&mut self, shape: Shape) -> Option<u32> {
         let hole = self.bins.find(&self.blocks, shape)?;
         // With a slot at hand, carving makes no call, which would spill registers.
         (self.is_open(hole) && self.blocks.has_slot()).then(|| self.carve(hole, shape))
