@@ -55,6 +55,11 @@ impl PoolState {
         (self.rules.fitted(size).min(self.rules.max_page_size), needed)
     }
 
+    /// The words that no live allocation occupies.
+    fn unused_size(&self) -> u64 {
+        self.space.capacity + self.pending_size + self.defragmenter.planned_size - self.space.used
+    }
+
     /// Whether the pool can have another page once its idle ones are gone.
     fn may_grow(&self) -> bool {
         let kept = || self.space.pages.len() - self.idle_pages().count();
@@ -98,7 +103,7 @@ impl VirtualHeap {
         if pool.withdraw_plans() {
             return self.take_slowly(backing, id, shape, traits);
         }
-        let free = (pool.space.capacity - pool.space.used + pool.pending_size) * WORD;
+        let free = pool.unused_size() * WORD;
         pool.defragmenter.note_refusal(free >= least.min(request.size()));
         match pool.rules.max_pages {
             Some(max_pages) if !may_grow => {
@@ -163,7 +168,7 @@ impl VirtualHeap {
     /// a full heap, and not repeated for an unchanged one.
     fn releasable_bytes(&mut self) -> u64 {
         let may_shrink = |pool: &PoolState| {
-            let unused = pool.space.capacity + pool.pending_size - pool.space.used;
+            let unused = pool.unused_size();
             pool.space.pages.iter().any(|(_, page)| u64::from(page.size) <= 2 * unused)
         };
         if !self.pools.iter().any(may_shrink) {

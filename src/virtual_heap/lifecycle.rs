@@ -55,7 +55,7 @@ impl PoolState {
         let space = &mut self.space;
         let words = (size / WORD) as u32;
         let page = space.pages.insert(|key, slot| Page {
- key,
+            key,
             size: words,
             used: 0,
             role,

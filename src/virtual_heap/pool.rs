@@ -134,7 +134,11 @@ impl PoolState {
     /// Not inlined, so that the compiler knows that nothing else reaches the pool. Most requests
     /// have no step, and get a copy of the code that leaves it out.
     #[inline(never)]
-    fn allocate_in_hole<const STEPPED: bool>(&mut self, shape: Shape, traits: Traits) -> (u32, u32) {
+    fn allocate_in_hole<const STEPPED: bool>(
+        &mut self,
+        shape: Shape,
+        traits: Traits,
+    ) -> (u32, u32) {
         let shape = Shape { step: if STEPPED { shape.step } else { 1 }, ..shape };
         match self.space.take_hole(shape) {
             Some(index) => (index, self.activate(index, Request { shape, traits })),
@@ -167,7 +171,8 @@ impl PoolState {
     /// Returns false, and does nothing, if the handle is stale.
     #[inline(always)]
     pub fn free(&mut self, index: u32, stamp: u32) -> bool {
-        let Some(block) = self.space.blocks.get_mut(index).filter(|block| block.stamp == stamp) else {
+        let Some(block) = self.space.blocks.get_mut(index).filter(|block| block.stamp == stamp)
+        else {
             return self.free_failed(index, stamp);
         };
         self.freed.add(block.requested());

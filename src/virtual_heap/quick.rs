@@ -12,7 +12,7 @@ const LIST_COUNT: usize = MAX_SIZE as usize;
 /// What a block adds to the load beyond its size, so that the load bounds their number too.
 const BLOCK_LOAD: u32 = 64;
 /// The load at which the lists are emptied. It bounds the time that emptying takes.
-const MAX_LOAD: u64 = 1 << 20;
+const MAX_LOAD: u64 = 1 << 21;
 
 #[derive(Clone)]
 pub(super) struct QuickLists {
@@ -69,7 +69,8 @@ impl QuickLists {
     #[inline(always)]
     pub fn pop(&mut self, blocks: &Blocks, shape: Shape) -> Option<(u32, u32)> {
         if !Self::accepts(shape.size) {
- return None; }
+            return None;
+        }
         let index = self.heads[list_of(shape.size)];
         let block = &blocks[index];
         if index == NONE || shape.gap(block.offset) != 0 {

@@ -147,7 +147,10 @@ impl Rules {
         let Spacing { step, traits } = spacing;
         Ok(Request {
             shape: Shape { size: (block_bytes / WORD) as u32, step },
-            traits: Traits { bits: traits.bits + flags + (padding << Traits::PADDING_SHIFT), ..traits },
+            traits: Traits {
+                bits: traits.bits + flags + (padding << Traits::PADDING_SHIFT),
+                ..traits
+            },
         })
     }
 
@@ -156,7 +159,8 @@ impl Rules {
         check_alignment(alignment)?;
         let alignment = alignment.max(self.alignment);
         let stride = if stride == 0 { self.stride } else { stride };
-        let valid = stride == 0 || stride <= MAX_STEP && common_multiple(alignment, stride) <= MAX_STEP;
+        let valid =
+            stride == 0 || stride <= MAX_STEP && common_multiple(alignment, stride) <= MAX_STEP;
         let requirement = "have a common multiple with the alignment of at most 2^31";
         require(valid, "stride", stride, requirement)?;
         let bits = alignment.trailing_zeros() << Traits::ALIGNMENT_SHIFT;

@@ -55,7 +55,8 @@ impl PoolState {
             self.vacate(&range, backing);
             self.space.release(rest);
         } else if size > old.size {
-            if self.space.blocks[old.above].is(State::Cached) {
+            // The room may be any run of holes and cached blocks.
+            if self.space.blocks.above(index).take(2).any(|(_, block)| block.is(State::Cached)) {
                 self.space.drain_quick_lists();
             }
             let hole = self.space.blocks[index].above;

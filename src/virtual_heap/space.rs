@@ -161,7 +161,9 @@ impl Space {
         if !std::mem::replace(&mut state.listed, true) {
             self.emptied.push(page);
         }
-        self.drain_quick_lists();
+        if self.blocks[self.last_block_of(page)].size < self.pages[page].size {
+            self.drain_quick_lists();
+        }
     }
 
     /// Turns a block into a hole, together with the holes beside it.

@@ -55,6 +55,15 @@ impl PoolState {
         oversized.inspect(|&page| self.queue_swap(page)).is_some()
     }
 
+    /// Whether any free space is worth joining, however little.
+    fn is_thorough(&self, pass: &Pass) -> bool {
+        pass.strategy == Strategy::Full || self.defragmenter.trigger.crowded
+    }
+
+    fn is_nearly_packed(&self, slack: u64, pass: &Pass) -> bool {
+        slack < self.space.capacity / 16 && !self.is_thorough(pass)
+    }
+
     /// The open pages, those that release the most for what they hold first.
     fn open_pages_by_cost(&self) -> Vec<u32> {
         // A fixed charge for each page makes a large one go before a small one that is as full.
@@ -92,7 +101,10 @@ impl PoolState {
     fn make_room_for_a_page(&mut self, pages: &[u32], slack: u64, pass: &Pass) -> bool {
         let candidate = pages.iter().copied().find(|&slot| {
             let page = &self.space.pages[slot];
-            u64::from(page.size) <= slack && !page.marks.tried_making_room && is_movable(page)
+            let size = u64::from(page.size);
+            // In a large, nearly packed pool, the last page that could go costs the most.
+            let marginal = slack < 2 * size && self.is_nearly_packed(slack, pass);
+            size <= slack && !marginal && !page.marks.tried_making_room && is_movable(page)
         });
         let Some(victim) = candidate else {
             return false;
@@ -163,10 +175,10 @@ impl PoolState {
         slack: u64,
         pass: &Pass,
     ) -> bool {
-        let thorough = pass.strategy == Strategy::Full || self.defragmenter.trigger.crowded;
-        if !thorough && slack < self.space.capacity / 16 {
+        if self.is_nearly_packed(slack, pass) {
             return false;
         }
+        let thorough = self.is_thorough(pass);
         let mut visited = Amount::default();
         for &slot in pages.iter().filter(|&&slot| Some(slot) != spared) {
             let page = &mut self.space.pages[slot];
