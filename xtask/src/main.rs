@@ -2,6 +2,7 @@
 
 mod setup;
 mod test;
+mod test_web;
 
 use anyhow::Result;
 use clap::Parser;
@@ -16,6 +17,11 @@ enum Command {
     Demo,
     /// Run every check: formatting, lints, and the native and browser tests.
     Test,
+    /// Run the device tests in headless Chromium, on WebGPU and on WebGL2.
+    TestWeb {
+        /// Run only the tests whose names contain this.
+        filter: Option<String>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -28,5 +34,6 @@ fn main() -> Result<()> {
             Ok(cmd!(shell, "cargo run --release --example demo").run()?)
         }
         Command::Test => test::run(shell),
+        Command::TestWeb { filter } => test_web::run(shell, filter.as_deref()),
     }
 }

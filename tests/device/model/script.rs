@@ -1,0 +1,260 @@
+//! The settings and the calls of a run, as plain data.
+//!
+//! A step names pools, allocations and ranges by numbers that wrap around, so that it stays
+//! meaningful when shrinking removes the steps before it.
+
+use fastrand::Rng;
+use wgpu_heap::testing::{BufferKind, Route};
+use wgpu_heap::{DefragmentationDescriptor, DefragmentationStrategy, HeapDescriptor, Reuse};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conditions {
+    pub route: Option<Route>,
+    /// Whether buffers are confirmed late, as on WebGPU.
+    pub late: bool,
+    /// Whether [`Step::Fail`] has an effect.
+    pub failing: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub heap: HeapDescriptor,
+    pub pools: Vec<PoolSetup>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PoolSetup {
+    pub data: Data,
+    pub stride: u64,
+    pub page_size: Option<u64>,
+    pub max_pages: Option<u32>,
+    pub zeroed: bool,
+    pub reuse: Reuse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Data {
+    Shader,
+    Vertex,
+    Index,
+}
+
+/// How an allocation gets its first contents.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Filling {
+    Nothing,
+    /// Its first half, through the descriptor.
+    Half,
+    Whole,
+    /// `allocate_init`, with elements of 12 bytes.
+    Elements,
+    /// Nothing, and at once a `queue.write_buffer`.
+    Direct,
+}
+
+/// Allocations of sizes up to `max_size`. One in `rarity` gets each of the unusual settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Burst {
+    pub pool: usize,
+    pub count: u32,
+    pub max_size: u64,
+    pub filling: Filling,
+    pub rarity: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Writer {
+    Heap,
+    InPlace,
+    Queue,
+    Gpu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reader {
+    Heap,
+    HeapInEncoder,
+    Gpu,
+}
+
+/// `seed` decides the sizes, ranges and bytes of a step.
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    Allocate {
+        burst: Burst,
+        seed: u64,
+    },
+    Free {
+        percent: u32,
+        seed: u64,
+    },
+    /// `count` writes, to any of `spread` allocations from `which` on.
+    Write {
+        writer: Writer,
+        which: usize,
+        spread: usize,
+        count: u32,
+        seed: u64,
+    },
+    Read {
+        reader: Reader,
+        which: usize,
+        seed: u64,
+    },
+    Replace {
+        which: usize,
+        size: u64,
+    },
+    Resize {
+        which: usize,
+        size: u64,
+    },
+    ResizePool {
+        pool: usize,
+        page_size: u64,
+    },
+    /// Destroys a pool if it is empty, and creates one like it.
+    RenewPool {
+        pool: usize,
+    },
+    Own {
+        which: usize,
+    },
+    SetPinned {
+        which: usize,
+        pinned: bool,
+    },
+    SetVolatile {
+        which: usize,
+        volatile: bool,
+    },
+    UseStaleHandle {
+        which: usize,
+    },
+    Flush,
+    AwaitFence,
+    /// Submits the encoder that the GPU's writes and reads were recorded in.
+    Submit,
+    EndFrames {
+        count: u32,
+    },
+    Trim,
+    Defragment {
+        limits: Limits,
+    },
+    /// Makes the next call of a manual process.
+    Advance {
+        limits: Limits,
+    },
+    /// Runs a manual process to its end.
+    Finish {
+        limits: Limits,
+    },
+    Cancel,
+    Fail {
+        kind: BufferKind,
+        after: u32,
+    },
+    Verify,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub descriptor: DefragmentationDescriptor,
+    pub pool: Option<usize>,
+}
+
+pub fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+impl Setup {
+    pub fn random(random: &mut Rng) -> Self {
+        let heap = HeapDescriptor {
+            budget: pick(random, &[None, None, Some(192 << 10), Some(1 << 20)]),
+            max_pending_upload_bytes: pick(random, &[16 << 20, 16 << 20, 40_000, 1000, 0]),
+        };
+        Self { heap, pools: (0..random.u32(1..4)).map(|_| PoolSetup::random(random)).collect() }
+    }
+}
+
+impl PoolSetup {
+    fn random(random: &mut Rng) -> Self {
+        let max_pages = pick(random, &[None, None, None, Some(1), Some(3)]);
+        let page_size = pick(random, &[Some(4 << 10), Some(16 << 10), Some(64 << 10), None]);
+        Self {
+            data: pick(random, &[Data::Shader, Data::Shader, Data::Vertex, Data::Index]),
+            stride: pick(random, &[0, 0, 0, 12]),
+            page_size: page_size.or(max_pages.map(|_| 128 << 10)),
+            max_pages,
+            zeroed: random.u32(..5) > 0,
+            reuse: if random.u32(..7) > 0 { Reuse::AfterFrame } else { Reuse::Immediate },
+        }
+    }
+}
+
+impl Limits {
+    fn random(random: &mut Rng) -> Self {
+        use DefragmentationStrategy::{Balanced, Fast, Full};
+        let descriptor = DefragmentationDescriptor {
+            strategy: pick(random, &[Fast, Balanced, Full]),
+            max_bytes_to_move: pick(random, &[0, 0, 3000, 40_000]),
+            max_allocations_to_move: pick(random, &[0, 0, 3, 20]),
+            pool: None,
+        };
+        Self { descriptor, pool: pick(random, &[None, None, None, Some(0), Some(1)]) }
+    }
+}
+
+impl Step {
+    pub fn random(random: &mut Rng) -> Self {
+        use BufferKind::{Page, Readback, Scratch, Staging};
+        use Filling::{Direct, Elements, Half, Nothing, Whole};
+
+        let (seed, which, pool) = (random.u64(..1000), random.usize(..1000), random.usize(..6));
+        let (count, max_size) =
+            pick(random, &[(1, 8), (1, 90_000), (3, 9000), (8, 1500), (20, 600), (50, 100)]);
+        let size = random.u64(..=max_size);
+        match random.u32(..100) {
+            0..18 => {
+                let filling = pick(random, &[Nothing, Half, Whole, Whole, Elements, Direct]);
+                let rarity = pick(random, &[6, 50, 1000]);
+                Self::Allocate { burst: Burst { pool, count, max_size, filling, rarity }, seed }
+            }
+            18..27 => Self::Free { percent: pick(random, &[5, 10, 30, 50, 70, 100]), seed },
+            27..45 => {
+                let writer = pick(random, &[Writer::Heap, Writer::Heap, Writer::InPlace]);
+                let other = pick(random, &[Writer::Queue, Writer::Gpu]);
+                let (writer, count) =
+                    pick(random, &[(writer, count), (writer, 4), (other, 1), (other, 3)]);
+                Self::Write { writer, which, spread: pick(random, &[1, 3, 100]), count, seed }
+            }
+            45..51 => {
+                let reader = pick(random, &[Reader::Heap, Reader::HeapInEncoder, Reader::Gpu]);
+                Self::Read { reader, which, seed }
+            }
+            51..54 => Self::Replace { which, size },
+            54..58 => Self::Resize { which, size },
+            58..60 => Self::ResizePool { pool, page_size: random.u64(1..64) << 11 },
+            60 => Self::RenewPool { pool },
+            61..63 => Self::Own { which },
+            63 => Self::SetPinned { which, pinned: random.bool() },
+            64 => Self::SetVolatile { which, volatile: random.bool() },
+            65 => Self::UseStaleHandle { which },
+            66..68 => Self::Flush,
+            68..70 => Self::AwaitFence,
+            70..72 => Self::Submit,
+            72..76 => Self::EndFrames { count: pick(random, &[1, 1, 1, 1, 6, 70]) },
+            76 => Self::Trim,
+            77..82 => Self::Defragment { limits: Limits::random(random) },
+            82..90 => Self::Advance { limits: Limits::random(random) },
+            90..92 => Self::Finish { limits: Limits::random(random) },
+            92..94 => Self::Cancel,
+            94..98 => {
+                let kind = pick(random, &[Page, Page, Scratch, Staging, Readback]);
+                Self::Fail { kind, after: pick(random, &[0, 0, 1, 2]) }
+            }
+            _ => Self::Verify,
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The two back ends of a browser.
+
+use web_sys::wasm_bindgen::JsCast;
+use web_sys::{OffscreenCanvas, WebGl2RenderingContext};
+use wgpu_heap::wgpu;
+
+pub enum Platform {
+    WebGpu,
+    WebGl2(OffscreenCanvas),
+}
+
+impl Platform {
+    pub fn webgl2() -> Self {
+        Self::WebGl2(OffscreenCanvas::new(1, 1).expect("a canvas"))
+    }
+
+    pub async fn adapter(&self) -> wgpu::Adapter {
+        let (backend, canvas) = match self {
+            Self::WebGpu => (wgpu::Backend::BrowserWebGpu, None),
+            Self::WebGl2(canvas) => (wgpu::Backend::Gl, Some(canvas.clone())),
+        };
+        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+            backends: backend.into(),
+            ..wgpu::InstanceDescriptor::new_without_display_handle()
+        });
+        let surface = canvas.map(|canvas| {
+            let target = wgpu::SurfaceTarget::OffscreenCanvas(canvas);
+            instance.create_surface(target).expect("a WebGL2 context")
+        });
+        let options = wgpu::RequestAdapterOptions {
+            compatible_surface: surface.as_ref(),
+            ..Default::default()
+        };
+        let adapter = instance.request_adapter(&options).await.expect("an adapter");
+        assert_eq!(adapter.get_info().backend, backend);
+        adapter
+    }
+
+    /// An error of WebGL2 itself, which wgpu does not look for.
+    pub fn take_error(&self) -> Option<String> {
+        let Self::WebGl2(canvas) = self else {
+            return None;
+        };
+        let context = canvas.get_context("webgl2").ok().flatten().expect("wgpu's context");
+        match context.unchecked_into::<WebGl2RenderingContext>().get_error() {
+            WebGl2RenderingContext::NO_ERROR => None,
+            code => Some(format!("GL error {code:#x}")),
+        }
+    }
+
+    pub async fn let_run(device: &wgpu::Device) {
+        gloo_timers::future::TimeoutFuture::new(0).await;
+        _ = device.poll(wgpu::PollType::Poll);
+    }
+}

@@ -1,0 +1,155 @@
+//! The device that a test runs on, and the ways to it that do not go through the heap.
+
+#[cfg(target_family = "wasm")]
+mod browser;
+mod drawing;
+#[cfg(not(target_family = "wasm"))]
+mod native;
+mod reading;
+mod writing;
+
+use std::cell::OnceCell;
+use std::sync::{Arc, Mutex, mpsc};
+
+#[cfg(target_family = "wasm")]
+pub use browser::Platform;
+pub use macro_rules_attribute::apply;
+#[cfg(not(target_family = "wasm"))]
+pub use native::Platform;
+pub use reading::Region;
+pub use wgpu::BufferUsages as Usages;
+use wgpu_heap::{Heap, HeapDescriptor, wgpu};
+
+/// Makes a test for each platform of `async fn name(rig: &Rig)`, or of one with `&mut Rig`.
+macro_rules! device_test {
+    ($(#[$attribute:meta])* async fn $name:ident($($parameter:tt)*) $body:block) => {
+        $(#[$attribute])*
+        async fn $name($($parameter)*) $body
+
+        mod $name {
+            use $crate::rig::{Platform, Rig};
+
+            async fn run(platform: Platform) {
+                let rig = &mut Rig::open(platform, |limits| limits).await;
+                super::$name(rig).await;
+                rig.finish().await;
+            }
+
+            #[cfg(not(target_family = "wasm"))]
+            #[test]
+            fn native() {
+                pollster::block_on(run(Platform));
+            }
+
+            #[cfg(target_family = "wasm")]
+            #[wasm_bindgen_test::wasm_bindgen_test]
+            async fn webgpu() {
+                run(Platform::WebGpu).await;
+            }
+
+            #[cfg(target_family = "wasm")]
+            #[wasm_bindgen_test::wasm_bindgen_test]
+            async fn webgl2() {
+                run(Platform::webgl2()).await;
+            }
+        }
+    };
+}
+pub(crate) use device_test;
+
+pub const IN_BROWSER: bool = cfg!(target_family = "wasm");
+
+pub struct Rig {
+    pub adapter: wgpu::Adapter,
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    platform: Platform,
+    /// The errors that no scope captured.
+    errors: Arc<Mutex<Vec<String>>>,
+    writer: OnceCell<wgpu::ComputePipeline>,
+    index_reader: OnceCell<wgpu::RenderPipeline>,
+}
+
+impl Rig {
+    /// Opens a device with what `limits` makes of its adapter's limits.
+    pub async fn open(
+        platform: Platform,
+        limits: impl FnOnce(wgpu::Limits) -> wgpu::Limits,
+    ) -> Self {
+        let adapter = platform.adapter().await;
+        let required_limits = limits(adapter.limits());
+        let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+        let (device, queue) = adapter.request_device(&descriptor).await.expect("a device");
+        let errors = Arc::<Mutex<Vec<String>>>::default();
+        let sink = Arc::clone(&errors);
+        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
+            sink.lock().unwrap().push(error.to_string());
+        }));
+        let (writer, index_reader) = Default::default();
+        Self { adapter, device, queue, platform, errors, writer, index_reader }
+    }
+
+    /// Fails the test if the device has raised an error, and gives the device up.
+    pub async fn finish(&self) {
+        self.idle().await;
+        self.assert_no_errors();
+        self.device.destroy();
+    }
+
+    #[track_caller]
+    pub fn assert_no_errors(&self) {
+        let mut errors = self.take_errors();
+        errors.extend(self.platform.take_error());
+        assert!(errors.is_empty(), "uncaptured errors:\n{}", errors.join("\n"));
+    }
+
+    pub fn take_errors(&self) -> Vec<String> {
+        std::mem::take(&mut self.errors.lock().unwrap())
+    }
+
+    pub fn is_webgpu(&self) -> bool {
+        self.adapter.get_info().backend == wgpu::Backend::BrowserWebGpu
+    }
+
+    pub fn is_webgl2(&self) -> bool {
+        IN_BROWSER && !self.is_webgpu()
+    }
+
+    /// The usage of data for shaders: storage where the device has it, and uniform elsewhere.
+    pub fn shader_usage(&self) -> Usages {
+        match self.device.limits().max_storage_buffers_per_shader_stage {
+            0 => Usages::UNIFORM,
+            _ => Usages::STORAGE,
+        }
+    }
+
+    pub fn heap_with(&self, descriptor: &HeapDescriptor) -> Heap {
+        Heap::new(&self.adapter, &self.device, &self.queue, descriptor)
+    }
+
+    pub fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
+    }
+
+    pub fn submit(&self, encoder: wgpu::CommandEncoder) {
+        self.queue.submit([encoder.finish()]);
+    }
+
+    /// Waits until the queue is empty.
+    pub async fn idle(&self) {
+        let (sender, receiver) = mpsc::channel();
+        self.queue.on_submitted_work_done(move || _ = sender.send(()));
+        self.until(|| receiver.try_recv().ok()).await;
+    }
+
+    /// Lets the device run until `arrived` gives a value. Fails the test rather than hang.
+    pub async fn until<T>(&self, mut arrived: impl FnMut() -> Option<T>) -> T {
+        for _ in 0..10_000 {
+            if let Some(value) = arrived() {
+                return value;
+            }
+            Platform::let_run(&self.device).await;
+        }
+        panic!("what the test waits for never arrived");
+    }
+}
