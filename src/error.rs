@@ -37,15 +37,17 @@ pub enum Error {
 
     /// No free range is large enough, and the pool may not have another page.
     #[error(
-        "{requested} bytes fit no free range, and the pool has its {max_pages} page(s), with \
-         {free} bytes unused; end the frame, defragment, or enlarge the pool"
+        "{requested} bytes fit no free range of a pool that is limited to {max_pages} page(s), \
+         with {free} of {capacity} bytes unused; end the frame, defragment, or enlarge the pool"
     )]
     PoolFull {
         /// The bytes asked for.
         requested: u64,
         /// The pool's page limit.
         max_pages: u32,
-        /// The bytes of the pool that are free or wait for `end_frame`.
+        /// The size of the pool in bytes, which in a one-page pool is its page size.
+        capacity: u64,
+        /// The bytes of that which are free or wait for `end_frame`.
         free: u64,
     },
 

@@ -57,6 +57,7 @@ impl Heap {
     /// settings. If there is no room, it stays as it was.
     pub fn replace<T: Pod>(&mut self, allocation: Allocation, data: &[T]) -> Result<()> {
         self.check_writable(allocation.pool)?;
+        self.free_dropped();
         let size = size_of_val(data) as u64;
         self.layout.replace_on(&mut self.gpu, allocation, size, size_of::<T>() as u64)?;
         self.initialize(allocation, bytemuck::cast_slice(data))
@@ -78,7 +79,9 @@ impl Heap {
     /// Like [`read`](Self::read), but records the copy in your encoder, so that it also reflects
     /// the commands before it there, and can be followed by a free.
     ///
-    /// If the encoder is dropped, or its submit is rejected, the readback gives an error.
+    /// If the encoder is dropped, or its submit is rejected, the readback gives an error. On
+    /// WebGPU, if there is no memory for its buffer, your submit is rejected as it would be with a
+    /// buffer of your own; `read` has no such risk.
     pub fn read_in(
         &mut self,
         encoder: &mut wgpu::CommandEncoder,

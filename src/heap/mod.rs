@@ -90,7 +90,7 @@ impl Heap {
     }
 
     /// Allocates `size` bytes, which read as zeros unless the pool has opted out.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, pool: Pool, size: u64) -> Result<Allocation> {
         self.allocate_with(pool, &AllocationDescriptor { size, ..Default::default() })
     }
@@ -106,6 +106,7 @@ impl Heap {
         data: &[T],
     ) -> Result<Allocation> {
         self.check_writable(pool)?;
+        self.free_dropped();
         let descriptor =
             AllocationDescriptor { size: size_of_val(data) as u64, ..Default::default() };
         let element_size = self.element_size::<T>(pool);
@@ -124,10 +125,7 @@ impl Heap {
         if descriptor.contents.is_some() {
             self.check_writable(pool)?;
         }
-        // A pool that reuses ranges at once should see those of dropped handles, too.
-        if self.dropped.is_waiting() {
-            self.free_dropped();
-        }
+        self.free_dropped();
         let allocation = self.layout.allocate_on(&mut self.gpu, pool, descriptor, 0)?;
         let filled = descriptor.contents.is_some_and(|data| data.len() as u64 >= descriptor.size);
         // The clears are submitted now, so that they cannot undo a write that the caller makes.
@@ -143,7 +141,7 @@ impl Heap {
     /// Frees an allocation. Commands that are already recorded, and writes that wait for a flush,
     /// still see it: its range is reused only after the frame ends, unless the pool's
     /// [`Reuse`](crate::Reuse) is `Immediate`.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, allocation: Allocation) -> Result<()> {
         self.layout.free(allocation)
     }
@@ -181,6 +179,11 @@ impl Heap {
     /// The totals of the heap.
     pub fn statistics(&self) -> Statistics {
         self.gpu.statistics(self.layout.statistics())
+    }
+
+    /// The totals of one pool.
+    pub fn pool_statistics(&self, pool: Pool) -> Result<Statistics> {
+        self.layout.pool_statistics(pool)
     }
 
     /// The totals, and the occupancy of each pool and page.

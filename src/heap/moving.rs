@@ -119,7 +119,13 @@ impl Heap {
         &self,
         descriptor: &DefragmentationDescriptor,
     ) -> Result<DefragmentationReport> {
-        self.layout.estimate_defragmentation(descriptor)
+        let dropped = self.dropped.lock().clone();
+        self.layout.estimate_without(descriptor, &dropped)
+    }
+
+    /// Changes the number that comes back in an allocation's moves and in snapshots.
+    pub fn set_tag(&mut self, allocation: Allocation, tag: u64) -> Result<()> {
+        self.layout.set_tag(allocation, tag)
     }
 
     /// Forbids or allows defragmentation to move an allocation.
@@ -149,7 +155,7 @@ impl Heap {
 
     /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and moves the contents of a
     /// one-page pool, packed, to a new page of `page_size` bytes. The budget must have room for
-    /// both pages.
+    /// both pages. If the page has that size already, nothing moves.
     ///
     /// On WebGPU the first call creates the page and gives [`Error::WouldBlock`](crate::Error):
     /// await [`flush`](Self::flush), or draw a frame, and call again.

@@ -8,8 +8,8 @@ use crate::{Allocation, Heap, Result};
 
 /// An [`Allocation`] that is freed when this is dropped, on any thread. Made by [`Heap::own`].
 ///
-/// Pass `*owned` to the heap's calls. The heap notices the drop by the end of the frame, and the
-/// handle may outlive the heap.
+/// Pass `*owned` to the heap's calls. The heap notices the drop when it next allocates or ends a
+/// frame, and until then counts the allocation as live. The handle may outlive the heap.
 #[derive(Debug)]
 pub struct OwnedAllocation {
     allocation: Allocation,
@@ -43,13 +43,8 @@ pub(super) struct Dropped {
 }
 
 impl Dropped {
-    fn lock(&self) -> MutexGuard<'_, Vec<Allocation>> {
+    pub fn lock(&self) -> MutexGuard<'_, Vec<Allocation>> {
         self.allocations.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[inline]
-    pub fn is_waiting(&self) -> bool {
-        self.waiting.load(Ordering::Relaxed)
     }
 }
 
@@ -60,10 +55,17 @@ impl Heap {
         Ok(OwnedAllocation { allocation, dropped: Arc::downgrade(&self.dropped) })
     }
 
+    /// Frees what dropped handles owned. Allocating calls do this first, so that they can reuse its
+    /// room, or count it as reclaimable.
+    #[inline(always)]
     pub(super) fn free_dropped(&mut self) {
-        if !self.dropped.is_waiting() {
-            return;
+        if self.dropped.waiting.load(Ordering::Relaxed) {
+            self.free_waiting();
         }
+    }
+
+    #[cold]
+    fn free_waiting(&mut self) {
         let mut allocations = self.dropped.lock();
         self.dropped.waiting.store(false, Ordering::Relaxed);
         for allocation in allocations.drain(..) {

@@ -60,10 +60,20 @@ impl PoolState {
         self.space.capacity + self.pending_size + self.defragmenter.planned_size - self.space.used
     }
 
-    /// Whether the pool can have another page once its idle ones are gone.
-    fn may_grow(&self) -> bool {
+    /// Whether the pool can have a page of `size` bytes once its idle ones are gone.
+    fn may_grow(&self, size: u64) -> bool {
         let kept = || self.space.pages.len() - self.idle_pages().count();
-        self.rules.max_pages.is_none_or(|max| kept() < max as usize)
+        let outgrown = self.rules.is_one_page() && Some(size) > self.rules.page_size;
+        !outgrown && self.rules.max_pages.is_none_or(|max| kept() < max as usize)
+    }
+
+    fn full(&self, requested: u64, max_pages: u32) -> Error {
+        let taken = (self.space.capacity - self.unused_size()) * WORD;
+        let capacity = match self.rules.page_size {
+            Some(size) if self.rules.is_one_page() => size,
+            _ => self.space.capacity * WORD,
+        };
+        Error::PoolFull { requested, max_pages, capacity, free: capacity - taken }
     }
 }
 
@@ -92,10 +102,18 @@ impl VirtualHeap {
         }
 
         let (wanted, least) = pool.next_page_size(request);
-        let (may_grow, granule) = (pool.may_grow(), pool.rules.granule);
+        let (may_grow, granule) = (pool.may_grow(least), pool.rules.granule);
         let room = self.room_for_pages() / granule * granule;
         if may_grow && least <= room {
-            return self.grow(backing, id, wanted.min(room), request);
+            let size = wanted.min(room);
+            return self.grow(backing, id, size, request).or_else(|error| {
+                // The device may still have room for less, or once the idle pages are gone.
+                let modest = least.max(MIN_PAGE_BYTES).min(size);
+                match self.trim_on(backing) > 0 || modest < size {
+                    true => self.grow(backing, id, modest, request),
+                    false => Err(error),
+                }
+            });
         }
 
         // The destinations of planned moves are the last thing that may be in the way.
@@ -103,12 +121,9 @@ impl VirtualHeap {
         if pool.withdraw_plans() {
             return self.take_slowly(backing, id, shape, traits);
         }
-        let free = pool.unused_size() * WORD;
-        pool.defragmenter.note_refusal(free >= least.min(request.size()));
+        pool.defragmenter.note_refusal(pool.unused_size() >= shape.size.into());
         match pool.rules.max_pages {
-            Some(max_pages) if !may_grow => {
-                Err(Error::PoolFull { requested: request.size(), max_pages, free })
-            }
+            Some(max_pages) if !may_grow => Err(pool.full(request.size(), max_pages)),
             _ => Err(self.out_of_budget(request.size())),
         }
     }
@@ -177,7 +192,7 @@ impl VirtualHeap {
         let version = self.pools.iter().map(|pool| pool.changes() + pool.epoch).sum();
         let known = self.releasable.filter(|&(known, _)| known == version);
         let (_, bytes) = known.unwrap_or_else(|| {
-            (version, self.rehearse(&DefragmentationDescriptor::default()).bytes_released)
+            (version, self.rehearse(&DefragmentationDescriptor::default(), &[]).bytes_released)
         });
         self.releasable = Some((version, bytes));
         bytes

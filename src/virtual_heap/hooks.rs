@@ -21,10 +21,10 @@ impl VirtualHeap {
     }
 
     /// Sees to it that a new allocation reads as zeros. Returns whether that listed clears.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn make_zero(&mut self, backing: &mut dyn Backing, allocation: Allocation) -> bool {
         let pool = self.pools.get_mut(allocation.pool);
-        pool.is_ok_and(|pool| pool.make_zero(allocation.index, backing))
+        pool.is_ok_and(|pool| pool.rules.zeroed && pool.make_zero(allocation.index, backing))
     }
 
     /// Removes the page of a buffer that turned out not to exist.

@@ -156,7 +156,8 @@ impl VirtualHeap {
     }
 
     /// Ends the frame and moves the contents of a one-page pool, packed, to a page of `page_size`
-    /// bytes. The budget must have room for both pages.
+    /// bytes. The budget must have room for both pages. If the page has that size already,
+    /// nothing moves.
     pub fn resize_pool(&mut self, pool: Pool, page_size: u64) -> Result<MoveReport> {
         self.check_resize_pool(pool, page_size)?;
         self.close_frame();
@@ -172,6 +173,11 @@ impl VirtualHeap {
     /// Says whether an allocation may move without its contents.
     pub fn set_volatile(&mut self, allocation: Allocation, volatile: bool) -> Result<()> {
         self.pools.get_mut(allocation.pool)?.set_flag(allocation, Traits::VOLATILE, volatile)
+    }
+
+    /// Changes the number that comes back in an allocation's moves and in snapshots.
+    pub fn set_tag(&mut self, allocation: Allocation, tag: u64) -> Result<()> {
+        self.pools.get_mut(allocation.pool)?.set_tag(allocation, tag)
     }
 
     /// Where an allocation is now.

@@ -163,9 +163,23 @@ impl PoolState {
             self.space.pages[self.space.blocks[index].page].pinned += 1;
         }
         if tag != 0 {
-            self.tags.resize(self.tags.len().max(index as usize + 1), 0);
-            self.tags[index as usize] = tag;
+            self.store_tag(index, tag);
         }
+    }
+
+    fn store_tag(&mut self, index: u32, tag: u64) {
+        self.tags.resize(self.tags.len().max(index as usize + 1), 0);
+        self.tags[index as usize] = tag;
+        let block = &mut self.space.blocks[index];
+        let mut traits = Traits::of(block);
+        traits.set(Traits::TAGGED, true);
+        traits.store(block);
+    }
+
+    pub fn set_tag(&mut self, allocation: Allocation, tag: u64) -> Result<()> {
+        self.block(allocation)?;
+        self.store_tag(allocation.index, tag);
+        Ok(())
     }
 
     /// Returns false, and does nothing, if the handle is stale.
@@ -248,11 +262,7 @@ impl PoolState {
 
     /// Sees to it that a new allocation reads as zeros. Returns whether that took clears.
     #[cfg(feature = "gpu")]
-    #[inline]
     pub fn make_zero(&mut self, index: u32, backing: &mut dyn Backing) -> bool {
-        if !self.rules.zeroed {
-            return false;
-        }
         let page = self.space.blocks[index].page;
         let free_space = &mut self.space.pages[page].free_space;
         if std::mem::replace(free_space, FreeSpace::KeptZero) != FreeSpace::Dirty {

@@ -43,8 +43,6 @@ pub(crate) struct Rules {
     pub max_pages: Option<u32>,
     /// The largest page that the device and the budget allow.
     pub max_page_size: u64,
-    /// The largest allocation.
-    pub max_size: u64,
     pub padded: bool,
     pub zeroed: bool,
     pub immediate: bool,
@@ -73,7 +71,6 @@ impl Rules {
             page_size: None,
             max_pages: pool.max_pages,
             max_page_size,
-            max_size: max_page_size,
             padded: limits.padded,
             zeroed: pool.zeroed && !immediate,
             immediate,
@@ -82,7 +79,7 @@ impl Rules {
         let largest = rules.fitted(MAX_SHARED_PAGE_BYTES).min(max_page_size);
         if let Some(size) = pool.page_size.or(pool.max_pages.map(|_| largest)) {
             rules.check_page_size(size)?;
-            rules.set_page_size(size);
+            rules.page_size = Some(size);
         }
         Ok(rules)
     }
@@ -97,13 +94,6 @@ impl Rules {
             return Err(Error::TooLarge { requested: size, limit: self.max_page_size });
         }
         Ok(())
-    }
-
-    pub fn set_page_size(&mut self, size: u64) {
-        self.page_size = Some(size);
-        if self.is_one_page() {
-            self.max_size = size;
-        }
     }
 
     pub fn is_one_page(&self) -> bool {
@@ -127,8 +117,8 @@ impl Rules {
             require(length <= size, "size", size, "be at least the length of the contents")?;
         }
         // An empty allocation takes a granule, so that it has a place like any other.
-        if size.max(1) > self.max_size {
-            return Err(Error::TooLarge { requested: size, limit: self.max_size });
+        if size.max(1) > self.max_page_size {
+            return Err(Error::TooLarge { requested: size, limit: self.max_page_size });
         }
         let block_bytes = (size.max(1) + self.granule - 1) & !(self.granule - 1);
 

@@ -207,7 +207,7 @@ impl VirtualHeap {
             self.pools.get_mut(id)?.space.pages[old].role = Role::Closed;
         }
         let pool = self.pools.get_mut(id)?;
-        pool.rules.set_page_size(size);
+        pool.rules.page_size = Some(size);
         pool.edited += 1;
         let ledger = &mut self.ledger;
         pool.mark_idle(&Context { ledger, backing });

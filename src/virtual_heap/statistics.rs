@@ -3,12 +3,12 @@
 use super::VirtualHeap;
 use super::blocks::{State, WORD, bytes};
 use super::pool::PoolState;
-use crate::{PageId, Pool};
+use crate::{PageId, Pool, Result};
 
-/// The totals of a heap, which cost almost nothing to get.
+/// The totals of a heap or a pool, which cost almost nothing to get.
 ///
 /// `reserved_bytes` is the sum of the live, padding, pending and free bytes. The other kinds of
-/// memory come on top of it, and are 0 in a [`VirtualHeap`].
+/// memory come on top of it, and are 0 for a pool and in a [`VirtualHeap`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statistics {
@@ -160,8 +160,17 @@ impl PoolState {
 impl VirtualHeap {
     /// The totals of the heap.
     pub fn statistics(&self) -> Statistics {
+        Self::totals(self.pools.iter())
+    }
+
+    /// The totals of one pool.
+    pub fn pool_statistics(&self, pool: Pool) -> Result<Statistics> {
+        Ok(Self::totals(std::iter::once(self.pools.get(pool)?)))
+    }
+
+    fn totals<'a>(pools: impl Iterator<Item = &'a PoolState>) -> Statistics {
         let mut total = Statistics::default();
-        for pool in self.pools.iter() {
+        for pool in pools {
             let taken = pool.space.used - pool.defragmenter.planned_size;
             total.allocation_count += pool.allocation_count();
             total.page_count += pool.space.pages.len() as u64;

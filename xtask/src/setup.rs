@@ -40,6 +40,10 @@ pub fn packages(shell: &Shell, purpose: &str, packages: &[&str]) -> Result<()> {
 
 /// Sees to it that each of [`BACKENDS`] has an adapter.
 pub fn adapters(shell: &Shell) -> Result<()> {
+    if shell.var_os("XDG_RUNTIME_DIR").is_none() {
+        // Mesa looks for a Wayland display there, and prints errors if it is not set.
+        shell.set_var("XDG_RUNTIME_DIR", std::env::temp_dir());
+    }
     let has_drivers = |folder| shell.read_dir(folder).is_ok_and(|files| !files.is_empty());
     let libraries = cmd!(shell, "/sbin/ldconfig -p").quiet().read().unwrap_or_default();
     let ready = ["libvulkan.so.1", "libEGL.so.1"].iter().all(|name| libraries.contains(name))

@@ -5,8 +5,8 @@ use crate::virtual_heap::backing::{Backing, Unbacked};
 use crate::virtual_heap::lifecycle::{Context, Ledger, Sweep};
 use crate::virtual_heap::pool::PoolState;
 use crate::{
-    DefragmentationDescriptor, DefragmentationReport, Error, FrameReport, Move, MoveReport, Result,
-    VirtualHeap,
+    Allocation, DefragmentationDescriptor, DefragmentationReport, Error, FrameReport, Move,
+    MoveReport, Result, VirtualHeap,
 };
 
 /// The defragmentation that `begin_defragmentation` starts.
@@ -98,12 +98,21 @@ impl VirtualHeap {
         &self,
         descriptor: &DefragmentationDescriptor,
     ) -> Result<DefragmentationReport> {
-        self.check_pool_of(descriptor)?;
-        Ok(self.rehearse(descriptor))
+        self.estimate_without(descriptor, &[])
     }
 }
 
 impl VirtualHeap {
+    /// A dry run in which the allocations `dropped` are freed first.
+    pub(crate) fn estimate_without(
+        &self,
+        descriptor: &DefragmentationDescriptor,
+        dropped: &[Allocation],
+    ) -> Result<DefragmentationReport> {
+        self.check_pool_of(descriptor)?;
+        Ok(self.rehearse(descriptor, dropped))
+    }
+
     fn has_jobs(&self) -> bool {
         self.pools.iter().any(|pool| pool.defragmenter.job.is_some())
     }
@@ -238,6 +247,7 @@ impl VirtualHeap {
     pub(in crate::virtual_heap) fn rehearse(
         &self,
         descriptor: &DefragmentationDescriptor,
+        dropped: &[Allocation],
     ) -> DefragmentationReport {
         let mut copy = Self {
             pools: self.pools.clone(),
@@ -245,6 +255,7 @@ impl VirtualHeap {
             process: Process::default(),
             releasable: None,
         };
+        dropped.iter().for_each(|&allocation| _ = copy.free(allocation));
         copy.start_process(descriptor);
         while copy.process.is_running() {
             copy.release_frame(&mut Unbacked);

@@ -37,6 +37,10 @@ impl PoolState {
         let pages = self.open_pages_by_cost();
         let slack = pages.iter().map(|&page| u64::from(self.space.pages[page].free())).sum();
 
+        if let Some(page) = self.page_to_swap_first(&pages, slack, pass) {
+            self.queue_swap(page);
+            return true;
+        }
         if job.failed_evacuations < MAX_FAILURES && self.choose_victims(&pages, slack, pass) {
             return true;
         }
@@ -75,6 +79,20 @@ impl PoolState {
         let mut pages: Vec<_> = open.map(|(slot, page)| (cost(page), slot)).collect();
         pages.sort_unstable();
         pages.into_iter().map(|(_, slot)| slot).collect()
+    }
+
+    /// A page that cannot go, and would be mostly empty even with all the others emptied into it.
+    /// Swapping it last would move their contents twice.
+    fn page_to_swap_first(&self, pages: &[u32], slack: u64, pass: &Pass) -> Option<u32> {
+        let slot = *pages.first().filter(|_| pass.strategy != Strategy::Fast)?;
+        let page = &self.space.pages[slot];
+        let cavernous = u64::from(page.size) > slack.max(2 * self.space.used);
+        // Nothing has been released yet, so the swap has to fit one pass.
+        let fits_a_pass = || {
+            let amounts = self.space.live_blocks_of(slot).map(|(_, block)| Amount::of(block));
+            amounts.fold(Amount::default(), Amount::plus).within(pass.pace)
+        };
+        (cavernous && self.is_oversized(slot, pass) && fits_a_pass()).then_some(slot)
     }
 
     /// Closes as many pages as the free space of the others could take.

@@ -6,7 +6,7 @@ use crate::virtual_heap::pool::PoolState;
 /// A job that has had no step for this many frames gives back what it has reserved.
 const PATIENCE_FRAMES: u64 = 16;
 /// Growth within this many frames of a job shows that the job released what was still needed.
-const REGRET_FRAMES: u64 = 128;
+const REGRET_FRAMES: u64 = 32;
 /// The shortest and longest rest between jobs in a pool whose use has not fallen.
 const MIN_REST_FRAMES: u64 = 64;
 const MAX_REST_FRAMES: u64 = 1 << 14;
@@ -20,8 +20,20 @@ pub(super) struct Trigger {
     /// The size of the last page that allocations added. Its free space is only room to grow.
     newest_page: u64,
     last_job: Option<LastJob>,
-    /// How long the pool rests beyond the minimum. It grows with each job that was regretted.
-    backoff: u64,
+    regret: Option<Regret>,
+}
+
+/// What a pool has learnt from jobs whose work it undid at once: its use swings.
+#[derive(Clone, Copy)]
+struct Regret {
+    /// How long it rests between jobs. This grows with each one that is regretted.
+    rest: u64,
+    /// The lowest use at which one was. Only a fall below it is news.
+    trough: u64,
+}
+
+impl Regret {
+    const NONE: Self = Self { rest: MIN_REST_FRAMES, trough: u64::MAX };
 }
 
 #[derive(Clone, Copy)]
@@ -58,20 +70,25 @@ impl PoolState {
         trigger.newest_page = size;
         if let Some(last) = trigger.last_job.as_mut().filter(|last| !last.grown) {
             last.grown = true;
-            trigger.backoff = match frame - last.frame <= REGRET_FRAMES {
-                true => (4 * trigger.backoff).clamp(REGRET_FRAMES, MAX_REST_FRAMES),
-                false => trigger.backoff / 2,
-            };
+            let Regret { rest, trough } = trigger.regret.unwrap_or(Regret::NONE);
+            trigger.regret = (frame - last.frame <= REGRET_FRAMES).then(|| Regret {
+                rest: (4 * rest).min(MAX_REST_FRAMES),
+                // One regret may be chance.
+                trough: if rest == MIN_REST_FRAMES { trough } else { trough.min(last.used) },
+            });
         }
     }
 
     pub(super) fn note_finished_job(&mut self, frame: u64) {
         let last_job =
             LastJob { frame, used: self.space.used, changes: self.changes(), grown: false };
-        self.defragmenter.trigger = Trigger {
+        let trigger = &mut self.defragmenter.trigger;
+        let lasted = |last: LastJob| !last.grown && frame - last.frame > REGRET_FRAMES;
+        let vindicated = trigger.last_job.is_some_and(lasted);
+        *trigger = Trigger {
             peak: self.space.used,
             last_job: Some(last_job),
-            backoff: self.defragmenter.trigger.backoff,
+            regret: trigger.regret.filter(|_| !vindicated),
             ..Trigger::default()
         };
     }
@@ -91,11 +108,9 @@ impl PoolState {
             return false;
         }
         trigger.last_job.is_none_or(|last| {
-            let rested = frame - last.frame >= MIN_REST_FRAMES + trigger.backoff;
-            let unloaded = used <= last.used - last.used / 4;
-            // A pool that has only regrown once is trusted to have had a burst.
-            let burst_over = trigger.backoff <= REGRET_FRAMES && fallen >= capacity / 2;
-            last.changes != self.changes() && (rested || unloaded || burst_over)
+            let Regret { rest, trough } = trigger.regret.unwrap_or(Regret::NONE);
+            let unloaded = fallen >= trigger.peak / 4 && used <= trough - trough / 4;
+            last.changes != self.changes() && (unloaded || frame - last.frame >= rest)
         })
     }
 }
