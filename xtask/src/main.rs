@@ -1,5 +1,6 @@
 //! The commands of this repository. Each installs what it needs first.
 
+mod package;
 mod setup;
 mod test;
 mod test_web;
@@ -15,6 +16,8 @@ enum Command {
     Setup,
     /// Stream meshes in and out, defragment, verify, and print the memory map.
     Demo,
+    /// Run the README's example in a new project, from the package and from a git URL.
+    Package,
     /// Run every check: formatting, lints, and the native and browser tests.
     Test,
     /// Run the device tests in headless Chromium, on WebGPU and on WebGL2.
@@ -33,6 +36,7 @@ fn main() -> Result<()> {
             setup::adapters(shell)?;
             Ok(cmd!(shell, "cargo run --release --example demo").run()?)
         }
+        Command::Package => package::run(shell),
         Command::Test => test::run(shell),
         Command::TestWeb { filter } => test_web::run(shell, filter.as_deref()),
     }
