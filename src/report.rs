@@ -82,7 +82,7 @@ pub enum LeftoverReason {
     PassLimit,
     /// Its contents fit nowhere else, within the budget and with this strategy.
     NoRoom,
-    /// New allocations needed it.
+    /// New allocations needed it, or the process was cancelled.
     InUse,
     /// The device could not create the scratch buffer or the smaller page that was needed.
     OutOfMemory,

@@ -189,7 +189,8 @@ impl VirtualHeap {
         if !self.pools.iter().any(may_shrink) {
             return 0;
         }
-        let version = self.pools.iter().map(|pool| pool.changes() + pool.epoch).sum();
+        let changes = self.pools.iter().map(|pool| pool.changes() + pool.epoch);
+        let version = self.ledger.frame + changes.sum::<u64>();
         let known = self.releasable.filter(|&(known, _)| known == version);
         let (_, bytes) = known.unwrap_or_else(|| {
             (version, self.rehearse(&DefragmentationDescriptor::default(), &[]).bytes_released)

@@ -6,7 +6,7 @@ use super::pool::PoolState;
 use super::request::Rules;
 use crate::{Error, Pool, Result};
 
-const MAX_POOLS: usize = 1 << 16;
+const MAX_POOLS: usize = 1 << 12;
 
 #[derive(Clone)]
 pub(super) struct Pools {
