@@ -1,5 +1,6 @@
 //! The commands of this repository. Each installs what it needs first.
 
+mod bench;
 mod package;
 mod setup;
 mod test;
@@ -25,6 +26,12 @@ enum Command {
         /// Run only the tests whose names contain this.
         filter: Option<String>,
     },
+    /// Run the benchmarks beside the peers. `cargo xtask bench --help` lists the options.
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -37,6 +44,7 @@ fn main() -> Result<()> {
             Ok(cmd!(shell, "cargo run --release --example demo").run()?)
         }
         Command::Package => package::run(shell),
+        Command::Bench { arguments } => bench::run(shell, &arguments),
         Command::Test => test::run(shell),
         Command::TestWeb { filter } => test_web::run(shell, filter.as_deref()),
     }
