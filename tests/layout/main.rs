@@ -1,4 +1,27 @@
 //! The tests of all that needs no device: `VirtualHeap`, the planner and `MemoryArena`.
 
+// The modules that depend on the width of an address also run in the browser.
+#[cfg(target_family = "wasm")]
+wasm_bindgen_test::wasm_bindgen_test_configure!(run_in_browser);
+
+mod counting;
+mod fixture;
+#[cfg(not(target_family = "wasm"))]
 mod model;
+
+mod arena;
+mod budget;
+mod edges;
+mod handles;
+mod host_memory;
+mod inspection;
+mod logging;
+mod pages;
+mod placement;
+mod process;
+#[cfg(not(target_family = "wasm"))]
 mod random_programs;
+mod resizing;
+mod scenarios;
+mod stepping;
+mod strategies;

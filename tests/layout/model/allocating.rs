@@ -62,6 +62,7 @@ impl Model {
         let (_, size) = self.heap.pages(id).unwrap().find(|&(other, _)| other == page).unwrap();
         let needed = pool.footprint(request.size);
         let exact = pool.descriptor.page_size.map(|size| size.max(needed));
+        assert!(!pool.is_one_page() || exact == pool.descriptor.page_size);
         assert_eq!(size, if request.dedicated { needed } else { exact.unwrap_or(size) });
     }
 
@@ -78,11 +79,14 @@ impl Model {
         assert!(!self.fits_a_hole(id, request), "{request:?} fits, but: {error}");
         if let Error::PoolFull { .. } = error {
             let max_pages = pool.descriptor.max_pages.unwrap();
-            assert_eq!(pool.pages.len(), max_pages as usize);
+            let only_page = pool.descriptor.page_size.filter(|_| pool.is_one_page());
+            let outgrown = only_page.is_some_and(|size| requested > size);
+            assert!(outgrown || pool.pages.len() == max_pages as usize);
             let live = self.records.values().filter(|record| record.location.page.pool() == id);
             let used: u64 = live.map(|record| self.range(record.location).size).sum();
-            let free = pool.pages.values().sum::<u64>() - used;
-            return assert_eq!(error, Error::PoolFull { requested, max_pages, free });
+            let capacity = only_page.unwrap_or(pool.pages.values().sum());
+            let free = capacity - used;
+            return assert_eq!(error, Error::PoolFull { requested, max_pages, capacity, free });
         }
         let least = pool.descriptor.page_size.filter(|_| !request.dedicated).unwrap_or(0);
         self.check_out_of_budget(error, requested, pool.footprint(requested).max(least));
@@ -251,8 +255,9 @@ impl Model {
             heap.resize(stale, 4).map(drop),
             heap.set_pinned(stale, true),
             heap.set_volatile(stale, true),
+            heap.set_tag(stale, 1),
             heap.locate(stale).map(drop),
         ];
-        assert_eq!(results, [const { Err(Error::StaleHandle) }; 6]);
+        assert_eq!(results, [const { Err(Error::StaleHandle) }; 7]);
     }
 }

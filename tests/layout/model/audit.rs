@@ -30,6 +30,18 @@ fn sum<'a>(pages: impl Iterator<Item = &'a Occupancy> + Clone) -> Occupancy {
     total
 }
 
+fn totals(occupancy: Occupancy, pages: usize) -> Statistics {
+    let mut total = Statistics::default();
+    total.allocation_count = occupancy.allocation_count;
+    total.page_count = pages as u64;
+    total.reserved_bytes = occupancy.reserved_bytes;
+    total.live_bytes = occupancy.live_bytes;
+    total.padding_bytes = occupancy.padding_bytes;
+    total.pending_bytes = occupancy.pending_bytes;
+    total.free_bytes = occupancy.free_bytes;
+    total
+}
+
 /// What is on record for one page, by offset.
 #[derive(Default)]
 struct Contents {
@@ -56,6 +68,10 @@ impl Model {
         assert_eq!([statistics.pools.len(), snapshot.pools.len()], [self.pools.len(); 2]);
         for (pool, pool_snapshot) in statistics.pools.iter().zip(&snapshot.pools) {
             let record = &self.pools[&pool.pool];
+            assert_eq!(
+                self.heap.pool_statistics(pool.pool),
+                Ok(totals(pool.total, record.pages.len()))
+            );
             assert_eq!(self.heap.epoch(pool.pool), Ok(record.epoch));
             let pages: BTreeMap<_, _> = self.heap.pages(pool.pool).unwrap().collect();
             assert_eq!(pages, record.pages, "the pages changed, and the epoch did not");
@@ -71,14 +87,7 @@ impl Model {
         }
 
         let all = sum(statistics.pools.iter().map(|pool| &pool.total));
-        let mut total = Statistics::default();
-        total.allocation_count = self.live.len() as u64;
-        total.page_count = self.pools.values().map(|pool| pool.pages.len() as u64).sum();
-        total.reserved_bytes = self.reserved();
-        total.live_bytes = all.live_bytes;
-        total.padding_bytes = all.padding_bytes;
-        total.pending_bytes = self.pending_bytes();
-        total.free_bytes = all.free_bytes;
+        let total = totals(all, self.pools.values().map(|pool| pool.pages.len()).sum());
         assert_eq!([self.heap.statistics(), statistics.total], [total; 2]);
     }
 

@@ -118,6 +118,11 @@ impl Model {
                 model.call().set_volatile(allocation, volatile).unwrap();
                 model.record(allocation).descriptor.volatile = volatile;
             }),
+            Operation::SetTag(pick, tag) => self.with_one(pick, |model, allocation| {
+                let tag = u64::from(tag / 64) << 62;
+                model.call().set_tag(allocation, tag).unwrap();
+                model.record(allocation).descriptor.tag = tag;
+            }),
             Operation::Age(pick) => self.with_one(pick, Self::age),
             Operation::UseStaleHandle(pick) => self.use_stale_handle(pick),
             Operation::CreatePool(settings) => self.create_pool(settings),

@@ -3,6 +3,8 @@
 use arbitrary::Arbitrary;
 use wgpu_heap::{AllocationDescriptor, DefragmentationStrategy, PoolDescriptor, Reuse};
 
+pub const MAX_PAGE_BYTES: u64 = (16 << 30) - 256;
+
 /// Chooses one of whatever there is at the time.
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub struct Pick(pub u16);
@@ -43,12 +45,14 @@ pub struct PoolSettings {
     page_size: u8,
     max_pages: u8,
     reuse: u8,
+    scale: u8,
 }
 
 impl PoolSettings {
     pub fn descriptor(self) -> PoolDescriptor<'static> {
         use Reuse::{AfterFrame, Immediate};
-        let page_size = choose(self.page_size, &[0, 0, 0, 1024, 4096, 4100, 48_000, 1 << 20]);
+        let page_sizes = [0, 0, 0, 0, 1024, 4096, 4100, 48_000, 1 << 20, MAX_PAGE_BYTES];
+        let page_size = choose(self.page_size, &page_sizes);
         let max_pages = choose(self.max_pages, &[0, 0, 0, 0, 0, 1, 1, 4]);
         PoolDescriptor {
             alignment: choose(self.alignment, &[0, 0, 0, 1, 16, 256, 1024]),
@@ -62,7 +66,7 @@ impl PoolSettings {
 
     /// The size that requests to this pool are in proportion to.
     pub fn scale(self) -> u64 {
-        self.descriptor().page_size.unwrap_or(1 << 20)
+        self.descriptor().page_size.unwrap_or(choose(self.scale, &[1 << 20, 1 << 20, 64 << 20]))
     }
 }
 
@@ -106,7 +110,10 @@ impl Batch {
         let kind = self.kind % 12;
         (0..count).zip(self.sizes.sample(scale)).map(move |(index, size)| AllocationDescriptor {
             size,
-            alignment: choose(self.alignment, &[0, 0, 0, 0, 0, 2, 64, 256, 4096]),
+            alignment: choose(
+                self.alignment,
+                &[0, 0, 0, 0, 0, 0, 0, 2, 64, 256, 256, 4096, 1 << 24],
+            ),
             stride: choose(self.stride, &[0, 0, 0, 0, 0, 3, 12, 44]),
             tag: if kind.is_multiple_of(2) { 0 } else { (size ^ index).rotate_right(3) },
             pinned: kind == 1 && index % 16 == 0,
@@ -160,6 +167,7 @@ pub enum Operation {
     ResizePool(Pick, u8),
     SetPinned(Pick, bool),
     SetVolatile(Pick, bool),
+    SetTag(Pick, u8),
     /// Makes the next free of an allocation the last for its slot.
     Age(Pick),
     UseStaleHandle(Pick),

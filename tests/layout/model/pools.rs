@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use wgpu_heap::{Error, PageId, Pool, PoolDescriptor, VirtualLocation};
 
 use super::Model;
-use super::operation::{Pick, PoolSettings};
+use super::operation::{MAX_PAGE_BYTES, Pick, PoolSettings};
 use super::ranges::Range;
 
 const MAX_POOLS: usize = 3;
-const MAX_PAGE_BYTES: u64 = (16 << 30) - 256;
 
 pub struct PoolRecord {
     pub descriptor: PoolDescriptor<'static>,
@@ -48,14 +47,12 @@ impl Model {
     }
 
     fn max_page_size(&self, granule: u64) -> u64 {
-        self.budget.unwrap_or(MAX_PAGE_BYTES) / granule * granule
+        self.budget.unwrap_or(u64::MAX).min(MAX_PAGE_BYTES) / granule * granule
     }
 
     /// The largest allocation that a pool can ever have.
     pub(super) fn max_size(&self, pool: Pool) -> u64 {
-        let pool = &self.pools[&pool];
-        let only_page = pool.descriptor.page_size.filter(|_| pool.is_one_page());
-        only_page.unwrap_or(self.max_page_size(pool.granule))
+        self.max_page_size(self.pools[&pool].granule)
     }
 
     pub(super) fn create_pool(&mut self, settings: PoolSettings) {

@@ -1,0 +1,130 @@
+//! The budget, and what its refusals say.
+
+use wgpu_heap::*;
+
+use crate::fixture::*;
+
+/// A heap whose budget is exactly the pages drawn.
+fn full(pages: &[&str]) -> Fixture {
+    let size = pages[0].len() as u64 * KIB;
+    Fixture::with_budget(pages.len() as u64 * size, pages_of(size)).draw(pages)
+}
+
+/// The pending and the reclaimable KiB in the refusal of a request.
+#[track_caller]
+fn recoverable(heap: &mut Fixture, size: u64) -> (u64, u64) {
+    match heap.refusal(|heap| heap.try_add(size)) {
+        Error::OutOfBudget { pending, reclaimable, .. } => (pending / KIB, reclaimable / KIB),
+        error => panic!("{error}"),
+    }
+}
+
+#[test]
+fn the_last_page_shrinks_so_that_the_whole_budget_is_usable() {
+    let mut heap = Fixture::with_budget(600 * KIB + 3, PoolDescriptor::default());
+    heap.fill(600, KIB);
+    assert_eq!(heap.page_sizes(), [256 * KIB, 256 * KIB, 88 * KIB]);
+    assert_eq!(
+        heap.refusal(|heap| heap.try_add(1)),
+        Error::OutOfBudget {
+            requested: 1,
+            budget: 600 * KIB + 3,
+            reserved: 600 * KIB,
+            pending: 0,
+            reclaimable: 0
+        }
+    );
+}
+
+#[test]
+fn a_request_above_the_whole_budget_can_never_fit() {
+    let mut heap = Fixture::with_budget(MIB, PoolDescriptor::default());
+    let error = heap.refusal(|heap| heap.try_add(MIB + 1));
+    assert_eq!(error, Error::TooLarge { requested: MIB + 1, limit: MIB });
+    heap.add(MIB);
+}
+
+#[test]
+fn kept_pages_of_any_pool_go_when_the_budget_needs_their_room() {
+    for (budget, pages) in [(6, &["aa", "..", "++"][..]), (5, &["aa", "++"]), (4, &["aa", "++"])] {
+        let mut heap = Fixture::with_budget(budget * KIB, pages_of(2 * KIB)).draw(&["aa", ".."]);
+        heap.switch_to(pages_of(2 * KIB));
+        heap.add(2 * KIB);
+        assert_eq!(heap.picture(), pages);
+    }
+}
+
+#[test]
+fn a_refusal_spares_the_kept_pages() {
+    let mut heap = full(&["aa", ".."]);
+    assert_eq!(recoverable(&mut heap, 3 * KIB), (0, 2));
+}
+
+#[test]
+fn what_is_said_to_be_pending_can_be_had_after_the_frame() {
+    let mut heap = full(&["aaab", "cccc"]);
+    let freed = heap.named('a');
+    heap.free(freed).unwrap();
+    assert_eq!(recoverable(&mut heap, 3 * KIB), (3, 3));
+    heap.end_frame();
+    heap.add(3 * KIB);
+}
+
+#[test]
+fn what_is_said_to_be_reclaimable_is_what_defragmentation_releases() {
+    let mut heap = full(&["a.b.", "c.d.", "e.f.", "g.h."]);
+    assert_eq!(recoverable(&mut heap, 8 * KIB), (0, 8));
+    assert_eq!(heap.run(Default::default()).report.bytes_released, 8 * KIB);
+    heap.add(8 * KIB);
+}
+
+#[test]
+fn the_reclaimable_figure_follows_every_change() {
+    let mut heap = full(&["A...", "B...", "C..."]);
+    assert_eq!(recoverable(&mut heap, 4 * KIB), (0, 0));
+    let [b, c] = ['B', 'C'].map(|name| heap.named(name));
+    heap.set_pinned(b, false).unwrap();
+    assert_eq!(recoverable(&mut heap, 4 * KIB), (0, 4));
+    heap.free(c).unwrap();
+    assert_eq!(recoverable(&mut heap, 4 * KIB), (1, 8));
+    heap.add(3 * KIB);
+    heap.add(3 * KIB);
+    assert_eq!(recoverable(&mut heap, 4 * KIB), (1, 4));
+}
+
+#[test]
+fn the_reclaimable_figure_counts_a_page_whose_moves_are_already_planned() {
+    let mut heap = full(&["abcd....", "efgh...."]);
+    heap.open_pass(moves_a_pass(1));
+    heap.switch_to(pages_of(4 * KIB));
+    assert_eq!(recoverable(&mut heap, KIB), (0, 8));
+}
+
+#[test]
+fn a_heap_at_its_budget_can_still_be_compacted() {
+    let mut heap = full(&[".aaa.b.c.e..", "..dddd..ff.."]);
+    heap.run(Default::default());
+    assert_eq!(heap.reserved(), 12 * KIB);
+}
+
+#[test]
+fn a_page_is_swapped_only_if_the_budget_has_room_for_both() {
+    for (spare, reserved) in [(256 * KIB, 256 * KIB), (256 * KIB - 4, 4 * MIB)] {
+        let mut heap = Fixture::with_budget(4 * MIB + spare, PoolDescriptor::default());
+        let [large, _] = [2 * MIB, KIB].map(|size| heap.add(size));
+        heap.release(&[large]);
+        let left = heap.run(Default::default()).reasons();
+        assert_eq!(heap.reserved(), reserved);
+        assert_eq!(left.contains(&LeftoverReason::NoRoom), reserved == 4 * MIB);
+    }
+}
+
+#[test]
+fn planned_moves_give_way_before_a_request_is_refused() {
+    let mut heap = full(&["abcd....", "e.f.g.h."]);
+    heap.open_pass(moves_a_pass(1));
+    heap.add(3 * KIB);
+    heap.fill(5, KIB);
+    heap.finish();
+    assert_eq!(heap.statistics().free_bytes, 0);
+}

@@ -1,0 +1,61 @@
+//! What the heap's bookkeeping takes from the host.
+
+use wgpu_heap::*;
+
+use crate::counting::usage;
+use crate::fixture::*;
+
+#[test]
+fn a_frame_in_the_steady_state_makes_no_host_allocation() {
+    for reuse in [Reuse::AfterFrame, Reuse::Immediate] {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut heap = Fixture::new(PoolDescriptor { reuse, ..one_page_of(10 * MIB) });
+        // The tables grow to the most blocks that the pool has ever had, and keep that size.
+        let tagged = |size| AllocationDescriptor { tag: size, ..sized(size) };
+        let crowd: Vec<_> = (0..8000).map(|_| heap.add_with(tagged(4))).collect();
+        heap.release(&crowd);
+        let mut live = heap.fill(2000, 4000);
+        heap.steps(Default::default());
+
+        let before = usage().allocations;
+        for _ in 0..300 {
+            for _ in 0..20 {
+                let slot = &mut live[random.usize(..2000)];
+                heap.free(*slot).unwrap();
+                *slot = heap.add_with(tagged(random.u64(3000..5400)));
+                heap.replace(*slot, random.u64(3000..5400)).unwrap();
+                heap.locate(*slot).unwrap();
+            }
+            heap.end_frame();
+            heap.defragment(&Default::default()).unwrap();
+            heap.statistics();
+        }
+        assert_eq!(usage().allocations - before, 0, "{reuse:?}");
+    }
+}
+
+#[test]
+fn an_allocation_takes_at_most_64_bytes_of_host_memory_with_its_tag() {
+    let before = usage().bytes;
+    let mut heap = Fixture::growing();
+    for count in 1..=200_000 {
+        heap.add_with(AllocationDescriptor { tag: 1, ..sized(100) });
+        let bytes = usage().bytes - before;
+        assert!(count < 10_000 || bytes <= 64 * count, "{bytes} bytes for {count}");
+    }
+}
+
+#[test]
+fn pages_that_come_and_go_leave_nothing_behind() {
+    let mut heap = Fixture::new(pages_of(4 * KIB));
+    let mut bytes_after = |rounds| {
+        for _ in 0..rounds {
+            let survivors = heap.scatter(32, KIB, 4);
+            heap.run(Default::default());
+            heap.release(&survivors);
+            heap.trim();
+        }
+        usage().bytes
+    };
+    assert_eq!(bytes_after(10), bytes_after(300));
+}

@@ -1,0 +1,119 @@
+//! What is logged, and what is not.
+
+use std::cell::RefCell;
+use std::sync::Once;
+
+use log::{LevelFilter, Log, Metadata, Record};
+use wgpu_heap::*;
+
+use crate::fixture::*;
+
+thread_local! {
+    /// Tests run side by side, so each listens only to its own thread.
+    static LINES: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+}
+
+struct Listener;
+
+impl Log for Listener {
+    fn enabled(&self, _: &Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &Record) {
+        LINES.with_borrow_mut(|lines| {
+            if let Some(lines) = lines {
+                lines.push(format!("{} {}", record.level(), record.args()));
+            }
+        });
+    }
+
+    fn flush(&self) {}
+}
+
+fn logged<T>(action: impl FnOnce() -> T) -> Vec<String> {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        log::set_logger(&Listener).unwrap();
+        log::set_max_level(LevelFilter::Trace);
+    });
+    LINES.set(Some(Vec::new()));
+    action();
+    LINES.take().unwrap()
+}
+
+fn labelled(pages: &[&str]) -> Fixture {
+    Fixture::new(PoolDescriptor { label: Some("meshes"), ..pages_of(2 * KIB) }).draw(pages)
+}
+
+#[test]
+fn pages_are_logged_as_they_come_and_go() {
+    let mut heap = labelled(&[".."]);
+    assert_eq!(logged(|| heap.trim()), [r#"DEBUG pool "meshes": released a page of 2048 bytes"#]);
+    assert_eq!(logged(|| heap.add(4)), [r#"DEBUG pool "meshes": created a page of 2048 bytes"#]);
+}
+
+#[test]
+fn the_end_of_a_process_is_logged_with_its_figures() {
+    let mut heap = labelled(&["a.", "b."]);
+    assert_eq!(
+        logged(|| heap.run(Default::default())).last().unwrap(),
+        "INFO defragmentation finished: 1 moves of 1024 bytes in 2 passes released 2048 bytes"
+    );
+    heap.begin_defragmentation(&Default::default()).unwrap();
+    let lines = logged(|| heap.cancel_defragmentation());
+    assert!(lines.concat().starts_with("INFO defragmentation cancelled: 0 moves"), "{lines:?}");
+}
+
+#[test]
+fn the_end_of_a_job_of_defragment_is_logged_once() {
+    let mut heap = labelled(&["a.", "b."]);
+    let lines =
+        logged(|| (0..200).map(|_| heap.defragment(&Default::default())).collect::<Vec<_>>());
+    assert_eq!(lines[1..], [r#"DEBUG pool "meshes": defragmented"#]);
+}
+
+#[test]
+fn a_job_that_found_nothing_is_not_repeated_on_an_unchanged_pool() {
+    let mut heap = labelled(&["A.", "B."]);
+    let lines =
+        logged(|| (0..200).map(|_| heap.defragment(&Default::default())).collect::<Vec<_>>());
+    assert_eq!(lines.len(), 1, "{lines:?}");
+}
+
+#[test]
+fn a_dropped_heap_warns_of_each_pool_that_leaks() {
+    let mut heap = labelled(&["ab", "c."]);
+    heap.switch_to(PoolDescriptor::default());
+    let freed = heap.add(4);
+    heap.free(freed).unwrap();
+    heap.switch_to(PoolDescriptor::default());
+    heap.add(6);
+    let expected = [
+        r#"WARN pool "meshes": 3 allocation(s) of 3072 bytes in all were never freed"#,
+        r#"WARN pool "unlabelled": 1 allocation(s) of 6 bytes in all were never freed"#,
+    ];
+    assert_eq!(logged(|| drop(heap)), expected);
+}
+
+#[test]
+fn a_dry_run_logs_nothing() {
+    let mut heap = Fixture::growing();
+    heap.scatter(1000, 4 * KIB, 20);
+    let lines = logged(|| heap.estimate_defragmentation(&with(DefragmentationStrategy::Full)));
+    assert_eq!(lines, [""; 0]);
+}
+
+#[test]
+fn the_calls_of_an_ordinary_frame_log_nothing() {
+    let mut heap = Fixture::growing();
+    let kept = heap.add(KIB);
+    let lines = logged(|| {
+        let temporary = heap.fill(10, 100);
+        heap.replace(kept, 2 * KIB).unwrap();
+        heap.locate(kept).unwrap();
+        heap.release(&temporary);
+        heap.defragment(&Default::default())
+    });
+    assert_eq!(lines, [""; 0]);
+}

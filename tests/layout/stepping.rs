@@ -1,0 +1,215 @@
+//! `defragment`: when it starts, how fast it goes, and when it rests.
+
+use wgpu_heap::*;
+
+use crate::fixture::*;
+
+fn step(heap: &mut Fixture) -> usize {
+    heap.defragment(&Default::default()).unwrap().moves.len()
+}
+
+/// How many steps pass before one moves something.
+fn idle_steps(heap: &mut Fixture) -> usize {
+    (0..20_000).take_while(|_| step(heap) == 0).count()
+}
+
+/// A pool on which a job has just ended in vain, and the pins that were in its way.
+fn after_a_vain_job() -> (Fixture, Vec<Allocation>) {
+    let mut heap = Fixture::new(pages_of(4 * KIB));
+    let pins = heap.scatter(64, KIB, 4);
+    pins.iter().for_each(|&pin| heap.set_pinned(pin, true).unwrap());
+    assert_eq!(heap.steps(Default::default()).len(), 0);
+    (heap, pins)
+}
+
+fn unpin(heap: &mut Fixture, pins: &[Allocation]) {
+    pins.iter().for_each(|&pin| heap.set_pinned(pin, false).unwrap());
+}
+
+#[test]
+fn it_ends_the_frame_and_destroys_what_it_empties_in_the_same_call() {
+    let mut heap = Fixture::drawn(&["AAAx", "byyy"]);
+    let page = heap.page_ids()[1];
+    ['x', 'y'].map(|name| heap.named(name)).into_iter().for_each(|freed| heap.free(freed).unwrap());
+    let report = heap.defragment(&Default::default()).unwrap();
+    assert_eq!((report.moves.len(), report.frame.destroyed_pages), (1, vec![page]));
+    assert_eq!(heap.picture(), ["AAAb"]);
+}
+
+#[test]
+fn it_starts_when_a_quarter_of_the_pool_is_unused() {
+    for (freed, pages) in [(63, 16), (64, 12)] {
+        let mut heap = Fixture::new(pages_of(16 * KIB));
+        let spread: Vec<_> = heap.fill(256, KIB).into_iter().step_by(4).collect();
+        heap.release(&spread[..freed]);
+        heap.steps(Default::default());
+        assert_eq!(heap.page_sizes().len(), pages);
+    }
+}
+
+#[test]
+fn room_to_grow_is_no_waste_until_use_falls_by_an_eighth_of_the_pool() {
+    for (freed, starts) in [(3, false), (4, true)] {
+        let mut heap = Fixture::new(pages_of(16 * KIB));
+        let blocks = heap.fill(17, KIB);
+        heap.release(&blocks[..freed]);
+        assert_eq!(step(&mut heap) > 0, starts);
+    }
+}
+
+#[test]
+fn a_slowly_growing_pool_is_never_touched() {
+    let mut heap = Fixture::growing();
+    for _ in 0..4000 {
+        let [_, temporary] = [20_000, 1000].map(|size| heap.add(size));
+        heap.free(temporary).unwrap();
+        assert_eq!(step(&mut heap), 0);
+    }
+}
+
+#[test]
+fn steady_churn_settles_with_no_moves_and_no_new_pages() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut heap = Fixture::growing();
+    let live: Vec<_> = (0..1500).map(|_| heap.add(random.u64(256..16_000))).collect();
+    let mut churn = |heap: &mut Fixture, frames| -> usize {
+        let frame = |_| {
+            for _ in 0..20 {
+                heap.replace(live[random.usize(..1500)], random.u64(256..16_000)).unwrap();
+            }
+            step(heap)
+        };
+        (0..frames).map(frame).sum()
+    };
+    churn(&mut heap, 1000);
+    let pages = heap.page_ids();
+    assert_eq!(churn(&mut heap, 2000), 0);
+    assert_eq!(heap.page_ids(), pages);
+}
+
+#[test]
+fn periodic_bursts_make_it_rest_ever_longer() {
+    let mut heap = Fixture::new(pages_of(16 * KIB));
+    let (mut survivors, mut busy_bursts) = (Vec::new(), Vec::new());
+    for burst in 0..600 {
+        let fresh = heap.scatter(128, KIB, 8);
+        heap.release(&std::mem::replace(&mut survivors, fresh));
+        if (0..8).map(|_| step(&mut heap)).sum::<usize>() > 0 {
+            busy_bursts.push(burst);
+        }
+    }
+    // A burst takes ten frames, and the rests are about 1,024 and 4,096.
+    assert_eq!(busy_bursts, [0, 1, 103, 513]);
+}
+
+#[test]
+fn after_a_job_it_stays_idle_for_as_long_as_nothing_changes() {
+    let (mut heap, _) = after_a_vain_job();
+    for _ in 0..200 {
+        assert_eq!((step(&mut heap), heap.is_defragmenting()), (0, false));
+    }
+}
+
+#[test]
+fn after_a_job_a_small_change_waits_for_64_frames() {
+    let (mut heap, pins) = after_a_vain_job();
+    unpin(&mut heap, &pins);
+    assert_eq!(idle_steps(&mut heap), 63);
+}
+
+#[test]
+fn after_a_job_it_starts_at_once_if_use_falls_by_a_quarter() {
+    for (freed, idle) in [(3, 62), (4, 0)] {
+        let (mut heap, pins) = after_a_vain_job();
+        unpin(&mut heap, &pins);
+        heap.release(&pins[..freed]);
+        assert_eq!(idle_steps(&mut heap), idle);
+    }
+}
+
+#[test]
+fn regrowing_soon_after_a_job_lengthens_the_next_rest() {
+    for (frames, idle) in [(32, 256 - 34), (33, 64 - 35)] {
+        let (mut heap, pins) = after_a_vain_job();
+        (0..frames).for_each(|_| drop(heap.end_frame()));
+        heap.add(4 * KIB);
+        heap.end_frame();
+        unpin(&mut heap, &pins);
+        assert_eq!(idle_steps(&mut heap), idle);
+    }
+}
+
+#[test]
+fn a_refusal_for_want_of_one_large_hole_starts_it_whatever_the_waste() {
+    let page = format!("{:b<40}", ".a.");
+    let mut heap = Fixture::new(one_page_of(40 * KIB)).draw(&[&page]);
+    heap.try_add(3 * KIB).unwrap_err();
+    assert_eq!(heap.steps(Default::default()).len(), 0);
+    heap.try_add(2 * KIB).unwrap_err();
+    assert_eq!(heap.steps(Default::default()).len(), 1);
+    heap.add(2 * KIB);
+}
+
+#[test]
+fn without_limits_it_keeps_to_a_pace() {
+    for (count, size, pace) in [(8192, 256, 1024), (64, MIB, 4)] {
+        let mut heap = Fixture::new(pages_of(count as u64 / 2 * size));
+        heap.scatter(count, size, 2);
+        let steps = heap.steps(Default::default());
+        assert!(steps.iter().all(|moves| moves.len() == pace), "{} steps", steps.len());
+        assert_eq!(heap.statistics().free_bytes, 0);
+    }
+}
+
+#[test]
+fn a_limit_replaces_the_pace() {
+    for (count, size, limit) in [(8192, 256, moves_a_pass(2048)), (64, MIB, bytes_a_pass(16 * MIB))]
+    {
+        let mut heap = Fixture::new(pages_of(count as u64 / 2 * size));
+        heap.scatter(count, size, 2);
+        assert_eq!(heap.steps(limit).len(), 1);
+    }
+}
+
+#[test]
+fn without_limits_it_moves_anything_that_shares_a_page() {
+    let mut heap = Fixture::growing();
+    heap.scatter(8, 32 * MIB, 2);
+    let steps = heap.steps(Default::default());
+    assert_eq!(steps.iter().map(Vec::len).collect::<Vec<_>>(), [1, 1]);
+    assert_eq!(heap.page_sizes(), [64 * MIB; 2]);
+}
+
+#[test]
+fn it_can_be_kept_to_one_pool() {
+    let mut heap = Fixture::drawn(&["a.", "b."]);
+    heap.switch_to(pages_of(2 * KIB));
+    heap.scatter(4, KIB, 2);
+    let pool = Some(heap.pool);
+    heap.steps(DefragmentationDescriptor { pool, ..Default::default() });
+    assert_eq!(heap.picture(), ["a.", "b.", "++"]);
+}
+
+#[test]
+fn a_job_that_gets_no_step_for_sixteen_frames_is_given_up() {
+    let mut heap = Fixture::drawn(&["AAAA....", "wxyz...."]);
+    heap.defragment(&moves_a_pass(1)).unwrap();
+    (0..16).for_each(|_| drop(heap.end_frame()));
+    assert!(heap.is_defragmenting());
+    heap.end_frame();
+    assert!(!heap.is_defragmenting());
+    heap.add(3 * KIB);
+    assert_eq!(heap.picture(), ["AAAAw+++", ".xyz...."]);
+}
+
+#[test]
+fn a_manual_process_takes_over_and_excludes_it_until_it_ends() {
+    let mut heap = Fixture::drawn(&["AAAA....", "wxyz...."]);
+    heap.defragment(&moves_a_pass(1)).unwrap();
+    assert_eq!(heap.open_pass(moves_a_pass(1)).len(), 1);
+    let error = heap.refusal(|heap| heap.defragment(&Default::default()));
+    assert_eq!(error, Error::DefragmentationInProgress);
+    heap.cancel_defragmentation().unwrap();
+    heap.steps(Default::default());
+    assert_eq!(heap.picture(), ["AAAAwxyz"]);
+}
