@@ -7,13 +7,13 @@ use std::hint::black_box;
 
 use anyhow::{Result, ensure};
 use wgpu_heap::{
-    Allocation, AllocationDescriptor, Error, Heap, HeapDescriptor, Pool, PoolDescriptor,
+    Allocation, AllocationDescriptor, Error, Heap, HeapDescriptor, Pool, PoolDescriptor, wgpu,
 };
 
 use super::encoding;
 use crate::Bench;
 use crate::allocators::PAIRS_PER_FRAME;
-use crate::device::{Gpu, mesh_pool};
+use crate::device::{Gpu, USAGE};
 use crate::measure::{Contender, race, time_each};
 use crate::report::{Line, Report};
 use crate::sizes::{Draws, KIB, MIB, Sizes};
@@ -127,7 +127,8 @@ impl<'a> Fixture<'a> {
     fn new(bench: &Bench, gpu: &'a Gpu, count: usize) -> Result<Self> {
         let descriptor = HeapDescriptor { budget: Some(BUDGET), ..Default::default() };
         let mut heap = Heap::new(&gpu.adapter, &gpu.device, &gpu.queue, &descriptor);
-        let pool = heap.create_pool(&mesh_pool())?;
+        let usage = USAGE | wgpu::BufferUsages::STORAGE;
+        let pool = heap.create_pool(&PoolDescriptor { usage, ..Default::default() })?;
         let mut draws = Draws::new(Sizes::Between(64, LARGEST), bench.random());
         let allocate = |_| heap.allocate_init(pool, &BYTES[..draws.size() as usize]);
         let mut live = (0..2 * count).map(allocate).collect::<Result<Vec<_>, _>>()?;

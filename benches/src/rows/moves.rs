@@ -43,9 +43,9 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// A quarter of all blocks will move.
+    /// About a quarter of all blocks will move. With one block a page, none would.
     fn blocks_per_page(&self) -> usize {
-        (4 * self.batch.count).div_ceil(PAGES)
+        (4 * self.batch.count).div_ceil(PAGES).max(2)
     }
 
     fn page_size(&self) -> u64 {

@@ -111,7 +111,12 @@ fn defragment(bench: &Bench, report: &mut Report) -> Result<()> {
             ..scenario("700 pages, 10 moves a pass", Sizes::Between(KIB, 200 * KIB))
         },
     ];
-    scenarios.extend(names.iter().zip(scenes).map(|(name, s)| scenario(name, Sizes::Among(&s.1))));
+    for (name, (_, sizes)) in names.iter().zip(scenes) {
+        let scene = scenario(name, Sizes::Among(sizes));
+        // A scene of tiny arrays would take many millions of them to fill the heap.
+        let mean = sizes.iter().sum::<u64>().div_ceil(sizes.len() as u64);
+        scenarios.push(Scenario { fill: scene.fill.min(100_000 * mean), ..scene });
+    }
     for scenario in &scenarios {
         planning::compare(bench, report, scenario, false)?;
         recovery::compare_with_floors(bench, report, scenario, false)?;
