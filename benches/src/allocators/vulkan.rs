@@ -47,9 +47,13 @@ impl Drop for Vulkan {
     }
 }
 
+/// Sizes are whole multiples of the alignment, as a driver reports them. Otherwise VMA leaves a
+/// sliver after each block, and then spends seconds searching those.
 #[inline(always)]
 fn requirements(size: u64, alignment: u64) -> vk::MemoryRequirements {
-    vk::MemoryRequirements { size: size.max(1), alignment: alignment.max(1), memory_type_bits: 1 }
+    let alignment = alignment.max(1);
+    let size = size.max(1).next_multiple_of(alignment);
+    vk::MemoryRequirements { size, alignment, memory_type_bits: 1 }
 }
 
 /// VMA with real blocks of device memory, and its locks turned off.

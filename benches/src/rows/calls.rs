@@ -88,7 +88,7 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     time("snapshot", 3, |f, _| keep(f.heap.snapshot()))?;
     time("dry run", 1, |f, _| keep(f.heap.estimate_defragmentation(&Default::default())?))?;
     time("refused allocation, repeated", 1_000, |f, _| f.be_refused())?;
-    time("refused allocation after a change", 3, |f, step| {
+    time("replace, then a refused allocation", 3, |f, step| {
         f.heap.replace(f.live[step.index], step.bytes())?;
         f.be_refused()
     })?;

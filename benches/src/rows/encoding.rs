@@ -1,6 +1,5 @@
-//! Encoding a pass that draws two meshes while thousands of others exist.
-//!
-//! wgpu sizes each pass's usage tracking by the number of buffers on the device, used or not.
+//! Encoding a pass that draws two meshes while thousands of others exist, which should not
+//! slow it.
 
 use anyhow::Result;
 use wgpu_heap::wgpu;

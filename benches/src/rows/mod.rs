@@ -42,7 +42,7 @@ pub enum Row {
     G,
     /// The host arena
     H,
-    /// Host memory for each allocation
+    /// The memory that the heap's own records take
     Host,
     /// Rows A to C on other sizes, strides and counts; no targets
     Shapes,
