@@ -1,0 +1,64 @@
+//! GPU-driven terrain: every chunk lies in one vertex buffer and one index buffer, and a single
+//! indirect call draws them all. The picture has to stay the same while the heap moves them.
+//!
+//! `world.rs` has the calls to the heap that are worth copying.
+
+#[path = "../../support/headless.rs"]
+mod headless;
+mod mesher;
+mod renderer;
+mod world;
+
+use std::error::Error;
+
+use mesher::{CHUNKS, Mesher};
+use renderer::Renderer;
+use world::World;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let gpu = pollster::block_on(headless::Gpu::open())?;
+    let mut world = World::new(gpu.heap(&Default::default()))?;
+    let renderer = Renderer::new(&gpu);
+    let mut mesher = Mesher::new()?;
+    let report = |stage: &str, world: &World| {
+        let statistics = world.heap.statistics();
+        let (live, reserved) = (statistics.live_bytes >> 10, statistics.reserved_bytes >> 10);
+        println!("{stage:<9} {live:>5} KiB live in {reserved:>5} KiB");
+    };
+
+    let chunks = Vec::from_iter(0..CHUNKS);
+    for arrivals in chunks.chunks(mesher::BATCH) {
+        for mesh in mesher.mesh(arrivals)? {
+            world.load(&mesh)?;
+        }
+        renderer.draw(&mut world)?;
+        world.defragment()?;
+    }
+    report("loaded", &world);
+
+    let (kept, dropped): (Vec<u32>, Vec<u32>) = chunks.iter().partition(|&chunk| chunk % 3 == 0);
+    for chunk in dropped {
+        world.unload(chunk)?;
+    }
+    let before = renderer.draw(&mut world)?;
+    let covered = before.chunks(4).filter(|pixel| pixel[3] != 0).count();
+    assert_eq!(covered, kept.len() * renderer::PIXELS_PER_CHUNK, "the wrong chunks were drawn");
+
+    let mut moves = 0;
+    loop {
+        moves += world.defragment()?;
+        assert!(renderer.draw(&mut world)? == before, "defragmentation changed the picture");
+        if !world.heap.is_defragmenting() {
+            break;
+        }
+    }
+    assert!(moves > 0, "defragmentation moved nothing");
+    report("compacted", &world);
+
+    world.shrink()?;
+    assert!(renderer.draw(&mut world)? == before, "shrinking the pools changed the picture");
+    report("shrunk", &world);
+
+    println!("the picture of {} chunks stayed the same through {moves} moves", kept.len());
+    Ok(())
+}
