@@ -34,3 +34,7 @@ pub use report::{DefragmentationReport, FrameReport, Leftover, LeftoverReason, M
 pub use virtual_heap::snapshot::{AllocationSnapshot, PageSnapshot, PoolSnapshot, Snapshot};
 pub use virtual_heap::statistics::{DetailedStatistics, Occupancy, PoolStatistics, Statistics};
 pub use virtual_heap::{VirtualHeap, VirtualLocation};
+
+#[cfg(all(doctest, feature = "gpu"))]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
