@@ -1,6 +1,7 @@
 //! The commands of this repository. Each installs what it needs first.
 
 mod bench;
+mod eframe;
 mod package;
 mod setup;
 mod test;
@@ -32,6 +33,8 @@ enum Command {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Lint the eframe example, and check what it draws in a window.
+    TestEframe,
 }
 
 fn main() -> Result<()> {
@@ -47,5 +50,6 @@ fn main() -> Result<()> {
         Command::Bench { arguments } => bench::run(shell, &arguments),
         Command::Test => test::run(shell),
         Command::TestWeb { filter } => test_web::run(shell, filter.as_deref()),
+        Command::TestEframe => eframe::check(shell),
     }
 }
