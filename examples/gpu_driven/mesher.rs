@@ -35,6 +35,7 @@ impl Mesher {
     }
 
     pub fn mesh(&mut self, chunks: &[u32]) -> Result<Vec<Mesh<'_>>, Error> {
+        assert!(chunks.len() <= BATCH, "the arenas have room for {BATCH} chunks");
         thread::scope(|scope| {
             let shares = self.arenas.iter_mut().zip(chunks.chunks(BATCH / WORKERS));
             let workers = Vec::from_iter(shares.map(|(arena, share)| {

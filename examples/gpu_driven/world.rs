@@ -7,11 +7,9 @@ use std::mem::offset_of;
 use bytemuck::Pod;
 use wgpu_heap::wgpu::util::DrawIndexedIndirectArgs as Draw;
 use wgpu_heap::wgpu::{self, BufferUsages};
-use wgpu_heap::{
-    Allocation, AllocationDescriptor, Error, Heap, Move, OwnedAllocation, Pool, PoolDescriptor,
-};
+use wgpu_heap::{Allocation, Error, Heap, Move, OwnedAllocation, Pool, PoolDescriptor};
 
-use crate::mesher::{CHUNKS, Mesh, Vertex};
+use crate::mesher::{CHUNKS, Mesh};
 
 /// Far too small for the terrain, so that the pools have to grow.
 const FIRST_PAGE_SIZE: u64 = 64 << 10;
@@ -29,19 +27,16 @@ pub struct World {
 
 impl World {
     pub fn new(mut heap: Heap) -> Result<Self, Error> {
-        let one_page = |label, usage, stride: usize| PoolDescriptor {
+        let one_page = |label, usage| PoolDescriptor {
             label: Some(label),
             usage,
-            stride: stride as u64,
             page_size: Some(FIRST_PAGE_SIZE),
             max_pages: Some(1),
             ..Default::default()
         };
-        let vertices =
-            heap.create_pool(&one_page("vertices", BufferUsages::VERTEX, size_of::<Vertex>()))?;
-        let indices =
-            heap.create_pool(&one_page("indices", BufferUsages::INDEX, size_of::<u16>()))?;
-        let tables = heap.create_pool(&one_page("draws", BufferUsages::INDIRECT, 0))?;
+        let vertices = heap.create_pool(&one_page("vertices", BufferUsages::VERTEX))?;
+        let indices = heap.create_pool(&one_page("indices", BufferUsages::INDEX))?;
+        let tables = heap.create_pool(&one_page("draws", BufferUsages::INDIRECT))?;
         let draws = heap.allocate(tables, u64::from(CHUNKS) * DRAW_SIZE)?;
         Ok(Self { chunks: HashMap::new(), draws: heap.own(draws)?, vertices, indices, heap })
     }
@@ -88,31 +83,23 @@ impl World {
 
     /// Gives memory back. A one-page pool keeps its size until it is told otherwise.
     pub fn shrink(&mut self) -> Result<(), Error> {
-        for statistics in self.heap.detailed_statistics().pools {
-            if [self.vertices, self.indices].contains(&statistics.pool) {
-                let roomy = statistics.total.live_bytes * 5 / 4 + 1;
-                self.resize(statistics.pool, roomy.next_multiple_of(FIRST_PAGE_SIZE))?;
-            }
+        for pool in [self.vertices, self.indices] {
+            let roomy = self.heap.pool_statistics(pool)?.live_bytes * 5 / 4 + 1;
+            self.resize(pool, roomy.next_multiple_of(FIRST_PAGE_SIZE))?;
         }
         Ok(())
     }
 
     /// Uploads part of a chunk, and doubles the pool until it fits.
     fn upload<T: Pod>(&mut self, pool: Pool, chunk: u32, data: &[T]) -> Result<Allocation, Error> {
-        let descriptor = AllocationDescriptor {
-            contents: Some(bytemuck::cast_slice(data)),
-            tag: chunk.into(),
-            ..Default::default()
-        };
-        loop {
-            match self.heap.allocate_with(pool, &descriptor) {
-                Err(Error::PoolFull { .. }) => {
-                    let size = self.page(pool)?.map_or(FIRST_PAGE_SIZE, wgpu::Buffer::size);
-                    self.resize(pool, 2 * size)?;
-                }
-                outcome => return outcome,
+        let allocation = loop {
+            match self.heap.allocate_init(pool, data) {
+                Err(Error::PoolFull { capacity, .. }) => self.resize(pool, 2 * capacity)?,
+                outcome => break outcome?,
             }
-        }
+        };
+        self.heap.set_tag(allocation, chunk.into())?;
+        Ok(allocation)
     }
 
     fn resize(&mut self, pool: Pool, page_size: u64) -> Result<(), Error> {
