@@ -6,6 +6,7 @@ mod package;
 mod setup;
 mod test;
 mod test_web;
+mod web;
 
 use anyhow::Result;
 use clap::Parser;
@@ -35,6 +36,8 @@ enum Command {
     },
     /// Lint the eframe example, and check what it draws in a window.
     TestEframe,
+    /// Build the browser demo and serve it on loopback.
+    Web(web::Options),
 }
 
 fn main() -> Result<()> {
@@ -51,5 +54,6 @@ fn main() -> Result<()> {
         Command::Test => test::run(shell),
         Command::TestWeb { filter } => test_web::run(shell, filter.as_deref()),
         Command::TestEframe => eframe::check(shell),
+        Command::Web(options) => web::run(shell, &options),
     }
 }
