@@ -4,6 +4,7 @@ mod bench;
 mod eframe;
 mod package;
 mod setup;
+mod soak;
 mod test;
 mod test_web;
 mod web;
@@ -21,6 +22,8 @@ enum Command {
     Demo,
     /// Run the README's example in a new project, from the package and from a git URL.
     Package,
+    /// Run 100 million operations without a device, and a million on each native back end.
+    Soak,
     /// Run every check: formatting, lints, and the native and browser tests.
     Test,
     /// Run the device tests in headless Chromium, on WebGPU and on WebGL2.
@@ -51,6 +54,7 @@ fn main() -> Result<()> {
         }
         Command::Package => package::run(shell),
         Command::Bench { arguments } => bench::run(shell, &arguments),
+        Command::Soak => soak::run(shell),
         Command::Test => test::run(shell),
         Command::TestWeb { filter } => test_web::run(shell, filter.as_deref()),
         Command::TestEframe => eframe::check(shell),
