@@ -31,7 +31,8 @@ pub enum Error {
         /// Freed bytes that the next `end_frame` makes reusable.
         pending: u64,
         /// The bytes of pages that a default defragmentation would release, or `pending` if that
-        /// is more.
+        /// is more. A frame's later refusals in a heap of over 4,096 allocations understate it by
+        /// about a page for each pool, so as to stay quick.
         reclaimable: u64,
     },
 

@@ -197,19 +197,15 @@ impl Gpu {
         self.transfer.scatter.end_frame();
         self.frames_since_bounce += 1;
         if self.frames_since_bounce == IDLE_FRAMES {
-            self.release_scratch();
+            self.pages.destroy_scratch();
         }
-    }
-
-    pub fn release_scratch(&mut self) {
-        self.pages.destroy_scratch();
     }
 
     /// Lets go of all memory that holds nothing.
     pub fn trim(&mut self) {
         self.uploads.trim();
         self.transfer.trim();
-        self.release_scratch();
+        self.pages.destroy_scratch();
         self.batch = Batch::default();
     }
 

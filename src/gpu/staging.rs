@@ -11,8 +11,6 @@ const MIN_CHUNK_BYTES: u64 = 64 << 10;
 pub(super) const MAX_CHUNK_BYTES: u64 = 4 << 20;
 
 struct Chunk {
-    /// Before the buffer, so that it is dropped first. There while the chunk is being filled.
-    view: Option<wgpu::BufferViewMut>,
     buffer: wgpu::Buffer,
     size: u64,
     filled: u64,
@@ -21,7 +19,6 @@ struct Chunk {
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        self.view = None;
         self.buffer.destroy();
     }
 }
@@ -76,11 +73,12 @@ impl Staging {
         let chunk = &mut self.active[index];
         let (offset, length) = (chunk.filled, length.min(chunk.size - chunk.filled));
         let data = &data[..data.len().min(length as usize)];
-        let target = chunk.view.as_mut()?.slice(offset as usize..(offset + length) as usize);
-        let (mut contents, mut padding) = target.split_at(data.len());
+        // No view outlives the call, as the caller may destroy the device between calls.
+        let mut view = chunk.buffer.get_mapped_range_mut(offset..offset + length).ok()?;
+        let (mut contents, mut padding) = view.slice(..).split_at(data.len());
         contents.copy_from_slice(data);
         padding.fill(0);
-        chunk.filled += length;
+        chunk.filled = (offset + length).next_multiple_of(wgpu::MAP_ALIGNMENT);
         Some(Staged { chunk: index as u32, offset, length })
     }
 
@@ -98,7 +96,6 @@ impl Staging {
         let wanted =
             length.max(so_far).next_power_of_two().max(MIN_CHUNK_BYTES).min(self.max_chunk);
         let mut chunk = self.acquire(factory, wanted)?;
-        chunk.view = Some(chunk.buffer.get_mapped_range_mut(..).ok()?);
         (chunk.filled, chunk.last_frame) = (0, self.frame);
         self.active.push(chunk);
         Some(())
@@ -132,7 +129,6 @@ impl Staging {
         let usage = wgpu::BufferUsages::MAP_WRITE | wgpu::BufferUsages::COPY_SRC;
         let buffer = factory.create(BufferKind::Staging, "wgpu-heap staging", size, usage).ok()?;
         (buffer.status == Status::Confirmed).then(|| Chunk {
-            view: None,
             buffer: buffer.raw,
             size,
             filled: 0,
@@ -154,11 +150,8 @@ impl Staging {
     }
 
     /// Hands the batch's chunks to the GPU, before the submit.
-    pub fn unmap(&mut self) {
-        for chunk in &mut self.active {
-            chunk.view = None;
-            chunk.buffer.unmap();
-        }
+    pub fn unmap(&self) {
+        self.active.iter().for_each(|chunk| chunk.buffer.unmap());
     }
 
     /// Asks for the batch's chunks back, after the submit that `poller` awaits.

@@ -81,7 +81,8 @@ impl Heap {
     }
 
     /// Waits for the pass's fence, and destroys the pages that it emptied, which the next
-    /// [`FrameReport`] lists. Returns true when the process has finished.
+    /// [`FrameReport`] lists. Returns true when the process has finished, which also releases
+    /// the staging and scratch memory.
     ///
     /// In a browser, gives [`Error::WouldBlock`](crate::Error) until the fence is complete.
     pub fn end_defragmentation_pass(&mut self) -> Result<bool> {
@@ -90,7 +91,7 @@ impl Heap {
         self.pass_fence = None;
         let finished = self.layout.end_pass_on(&mut self.gpu);
         if finished {
-            self.gpu.release_scratch();
+            self.gpu.trim();
         }
         Ok(finished)
     }
@@ -99,7 +100,7 @@ impl Heap {
     pub fn cancel_defragmentation(&mut self) -> Result<DefragmentationReport> {
         let report = self.layout.cancel_on(&mut self.gpu)?;
         self.pass_fence = None;
-        self.gpu.release_scratch();
+        self.gpu.trim();
         Ok(report)
     }
 

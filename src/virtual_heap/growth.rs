@@ -8,7 +8,7 @@ use super::pages::Role;
 use super::pool::PoolState;
 use super::request::{MAX_SHARED_PAGE_BYTES, Request, Shape, Traits};
 use crate::error::require;
-use crate::{DefragmentationDescriptor, Error, Pool, Result};
+use crate::{Error, Pool, Result};
 
 pub(super) const MIN_PAGE_BYTES: u64 = 256 << 10;
 
@@ -42,9 +42,16 @@ impl PoolState {
         if let Some(size) = self.rules.page_size {
             return (size.max(needed), size.max(needed));
         }
-        // Doubling keeps the buffers few. Past 16 MiB, slower growth keeps the unused part small.
+        // While a pool is loading, growing fast keeps its buffers few, and soon makes each a whole
+        // block of driver memory, the only kind that wgpu gives back. One that mostly replaces its
+        // contents needs just a little more room.
         let capacity = self.space.capacity * WORD;
-        let grown = capacity.min(16 << 20).max(capacity / 4);
+        let (allocated, freed) = self.tallies_at_growth;
+        let grown =
+            match self.freed.bytes_since(freed) > self.allocated.bytes_since(allocated) / 4 * 3 {
+                true => capacity / 6,
+                false => capacity.min(32 << 20).max(capacity / 2 + MIN_PAGE_BYTES),
+            };
         let grown = grown.clamp(MIN_PAGE_BYTES, MAX_SHARED_PAGE_BYTES);
         // Rounding to the nearest power of two ignores the bytes that fitting took off.
         let size = 1u64 << (grown + grown / 2).ilog2();
@@ -56,7 +63,7 @@ impl PoolState {
     }
 
     /// The words that no live allocation occupies.
-    fn unused_size(&self) -> u64 {
+    pub fn unused_size(&self) -> u64 {
         self.space.capacity + self.pending_size + self.defragmenter.planned_size - self.space.used
     }
 
@@ -149,6 +156,7 @@ impl VirtualHeap {
         }
         let page = pool.create_page(size, role, context)?;
         if role == Role::Open {
+            pool.tallies_at_growth = (pool.allocated, pool.freed);
             pool.note_growth(size / WORD, context.ledger.frame);
         }
         Ok(pool.space.carve(pool.space.last_block_of(page), request.shape))
@@ -165,37 +173,5 @@ impl VirtualHeap {
         if size > self.ledger.headroom() {
             self.sweep(backing, Sweep::All);
         }
-    }
-
-    #[cold]
-    pub(super) fn out_of_budget(&mut self, requested: u64) -> Error {
-        let pending = self.statistics().pending_bytes;
-        Error::OutOfBudget {
-            requested,
-            budget: self.ledger.budget,
-            reserved: self.ledger.reserved,
-            pending,
-            reclaimable: pending.max(self.releasable_bytes()),
-        }
-    }
-
-    /// What a default defragmentation would release. The dry run behind the figure is skipped for
-    /// a full heap, and not repeated for an unchanged one.
-    fn releasable_bytes(&mut self) -> u64 {
-        let may_shrink = |pool: &PoolState| {
-            let unused = pool.unused_size();
-            pool.space.pages.iter().any(|(_, page)| u64::from(page.size) <= 2 * unused)
-        };
-        if !self.pools.iter().any(may_shrink) {
-            return 0;
-        }
-        let changes = self.pools.iter().map(|pool| pool.changes() + pool.epoch);
-        let version = self.ledger.frame + changes.sum::<u64>();
-        let known = self.releasable.filter(|&(known, _)| known == version);
-        let (_, bytes) = known.unwrap_or_else(|| {
-            (version, self.rehearse(&DefragmentationDescriptor::default(), &[]).bytes_released)
-        });
-        self.releasable = Some((version, bytes));
-        bytes
     }
 }

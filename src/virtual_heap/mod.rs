@@ -14,6 +14,7 @@ mod pages;
 mod pool;
 mod pools;
 mod quick;
+mod reclaimable;
 mod request;
 mod resize;
 pub(crate) mod snapshot;
@@ -67,8 +68,7 @@ pub struct VirtualHeap {
     pools: Pools,
     ledger: Ledger,
     process: Process,
-    /// The last figure for [`Error::OutOfBudget`], after the version of the heap that it is for.
-    releasable: Option<(u64, u64)>,
+    releasable: Option<reclaimable::Releasable>,
 }
 
 /// Where an allocation of a [`VirtualHeap`] is, until a call reports that it has moved.

@@ -12,7 +12,7 @@ use crate::{Allocation, Error, Move, PageId, Pool, Result};
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally {
     count: u64,
-    bytes: u64,
+    pub bytes: u64,
 }
 
 impl Tally {
@@ -20,6 +20,10 @@ impl Tally {
     pub fn add(&mut self, bytes: u64) {
         self.count += 1;
         self.bytes = self.bytes.wrapping_add(bytes);
+    }
+
+    pub fn bytes_since(self, earlier: Self) -> u64 {
+        self.bytes.wrapping_sub(earlier.bytes)
     }
 }
 
@@ -37,6 +41,8 @@ pub(super) struct PoolState {
     /// for the cache miss of the free before it.
     pub allocated: Tally,
     pub freed: Tally,
+    /// Those two when allocations last added a page.
+    pub tallies_at_growth: (Tally, Tally),
     /// How often allocations were changed in another way.
     pub edited: u64,
     pub epoch: u64,
@@ -54,6 +60,7 @@ impl PoolState {
             pending_size: 0,
             allocated: Tally::default(),
             freed: Tally::default(),
+            tallies_at_growth: Default::default(),
             edited: 0,
             epoch: 0,
             defragmenter: Defragmenter::default(),
@@ -66,7 +73,7 @@ impl PoolState {
 
     /// The requested bytes of the live allocations.
     pub fn live_bytes(&self) -> u64 {
-        self.allocated.bytes.wrapping_sub(self.freed.bytes)
+        self.allocated.bytes_since(self.freed)
     }
 
     /// Rises with every change that the caller makes to the pool.
@@ -161,6 +168,7 @@ impl PoolState {
     pub fn annotate(&mut self, index: u32, pinned: bool, tag: u64) {
         if pinned {
             self.space.pages[self.space.blocks[index].page].pinned += 1;
+            self.edited += 1;
         }
         if tag != 0 {
             self.store_tag(index, tag);

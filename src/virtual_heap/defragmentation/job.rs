@@ -118,7 +118,7 @@ impl PoolState {
         self.defragmenter.job = Some(job);
         if progress == Progress::Done {
             self.abandon_job();
-            self.note_finished_job(job.frame);
+            self.note_finished_job(job.frame, job.capacity);
         }
     }
 
@@ -155,10 +155,16 @@ impl PoolState {
             crowded: self.defragmenter.trigger.crowded,
         };
         if job.lap == Some(now) {
-            self.defragmenter.settled = Some(Conditions { crowded: false, ..now });
+            // Memory may come back without any change to the pool.
+            let starved = self.leftovers().any(|left| left.reason == LeftoverReason::OutOfMemory);
+            self.defragmenter.settled = (!starved).then_some(Conditions { crowded: false, ..now });
             return false;
         }
-        if job.lap.is_none() && self.defragmenter.settled == Some(now) || job.laps == MAX_LAPS {
+        let done = match job.lap {
+            None => self.defragmenter.settled == Some(now),
+            Some(_) => job.laps == MAX_LAPS || pass.automatic && !self.is_wasteful(),
+        };
+        if done {
             return false;
         }
         self.defragmenter.settled = None;

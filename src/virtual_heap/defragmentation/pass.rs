@@ -34,6 +34,8 @@ impl Amount {
 
 pub(super) struct Pass {
     pub strategy: DefragmentationStrategy,
+    /// It is a step of `defragment`, which stops at good enough.
+    pub automatic: bool,
     /// Never exceeded.
     pub limit: Amount,
     /// Exceeded only by what cannot be split: one allocation, or a swap of pages.
@@ -52,6 +54,7 @@ impl Pass {
         };
         Self {
             strategy: descriptor.strategy,
+            automatic: false,
             limit,
             pace: limit,
             spent: Amount::default(),
@@ -61,7 +64,7 @@ impl Pass {
 
     /// A pass that keeps to a steady pace where it has no limit.
     pub fn paced(descriptor: &DefragmentationDescriptor) -> Self {
-        let mut pass = Self::new(descriptor);
+        let mut pass = Self { automatic: true, ..Self::new(descriptor) };
         if descriptor.max_bytes_to_move == 0 {
             pass.pace.bytes = PACE.bytes;
         }

@@ -196,7 +196,7 @@ impl PoolState {
         if needed == 0 {
             return Ok(None);
         }
-        let size = self.replacement_size(bytes(needed), pass.strategy);
+        let size = self.replacement_size(bytes(needed), pass);
         if size >= bytes(self.space.pages[draft.page].size) || size > context.ledger.headroom() {
             return Err(LeftoverReason::NoRoom);
         }

@@ -14,8 +14,10 @@ use crate::{DefragmentationStrategy as Strategy, LeftoverReason};
 /// How many attempts of one kind may fail in a row. The emptiest pages come first, so later ones
 /// are unlikely to fare better.
 const MAX_FAILURES: u32 = 3;
-/// How many bytes `Balanced` compacts, at most, for each byte that this releases.
+/// How many bytes `Balanced` compacts, at most, for each byte that this releases: in a process, and
+/// in `defragment`.
 const MAX_COMPACTION_COST: u64 = 16;
+const MAX_AUTOMATIC_COMPACTION_COST: u64 = 3;
 /// `Full` sizes its pages in these units.
 const TIGHT_UNIT: u64 = 64 << 10;
 
@@ -35,7 +37,8 @@ impl PoolState {
         });
         self.mark_idle(context);
         let pages = self.open_pages_by_cost();
-        let slack = pages.iter().map(|&page| u64::from(self.space.pages[page].free())).sum();
+        let free: u64 = pages.iter().map(|&page| u64::from(self.space.pages[page].free())).sum();
+        let slack = free.saturating_sub(self.spare_room(pass));
 
         if let Some(page) = self.page_to_swap_first(&pages, slack, pass) {
             self.queue_swap(page);
@@ -59,13 +62,14 @@ impl PoolState {
         oversized.inspect(|&page| self.queue_swap(page)).is_some()
     }
 
+    /// The free words that the job must not count on.
+    fn spare_room(&self, pass: &Pass) -> u64 {
+        if pass.automatic && !self.defragmenter.trigger.crowded { self.working_room() } else { 0 }
+    }
+
     /// Whether any free space is worth joining, however little.
     fn is_thorough(&self, pass: &Pass) -> bool {
         pass.strategy == Strategy::Full || self.defragmenter.trigger.crowded
-    }
-
-    fn is_nearly_packed(&self, slack: u64, pass: &Pass) -> bool {
-        slack < self.space.capacity / 16 && !self.is_thorough(pass)
     }
 
     /// The open pages, those that release the most for what they hold first.
@@ -121,7 +125,8 @@ impl PoolState {
             let page = &self.space.pages[slot];
             let size = u64::from(page.size);
             // In a large, nearly packed pool, the last page that could go costs the most.
-            let marginal = slack < 2 * size && self.is_nearly_packed(slack, pass);
+            let marginal =
+                slack < (2 * size).min(self.space.capacity / 16) && !self.is_thorough(pass);
             size <= slack && !marginal && !page.marks.tried_making_room && is_movable(page)
         });
         let Some(victim) = candidate else {
@@ -155,9 +160,11 @@ impl PoolState {
         }
         sizes.sort_unstable();
 
+        let released = bytes(self.space.pages[victim].size);
         let mut allowance = match pass.strategy {
             Strategy::Full => u64::MAX,
-            _ => MAX_COMPACTION_COST * bytes(self.space.pages[victim].size),
+            _ if pass.automatic => MAX_AUTOMATIC_COMPACTION_COST * released,
+            _ => MAX_COMPACTION_COST * released,
         };
         let mut others = pages.iter().copied().filter(|&page| page != victim);
         let mut rooms = BTreeSet::new();
@@ -193,14 +200,15 @@ impl PoolState {
         slack: u64,
         pass: &Pass,
     ) -> bool {
-        if self.is_nearly_packed(slack, pass) {
+        // Joining less than a fifth would copy over four bytes for each that it joins.
+        let thorough = self.is_thorough(pass);
+        if !thorough && slack < self.space.capacity / 5 {
             return false;
         }
-        let thorough = self.is_thorough(pass);
         let mut visited = Amount::default();
         for &slot in pages.iter().filter(|&&slot| Some(slot) != spared) {
             let page = &mut self.space.pages[slot];
-            let least_free = if thorough { 1 } else { page.size / 16 };
+            let least_free = if thorough { 1 } else { page.size / 5 };
             if page.free() < least_free || std::mem::replace(&mut page.marks.tried_compacting, true)
             {
                 continue;
@@ -238,8 +246,9 @@ impl PoolState {
     }
 
     /// The size of a page that replaces a larger one and takes `needed` bytes of its contents.
-    pub(super) fn replacement_size(&self, needed: u64, strategy: Strategy) -> u64 {
-        if strategy == Strategy::Full {
+    pub(super) fn replacement_size(&self, needed: u64, pass: &Pass) -> u64 {
+        let needed = needed + self.spare_room(pass) * WORD;
+        if pass.strategy == Strategy::Full {
             return needed.next_multiple_of(TIGHT_UNIT);
         }
         // Some room to spare keeps the next allocation from growing the pool again.

@@ -1,7 +1,8 @@
 //! When `defragment` should start a job in a pool. Sizes are in words.
 
 use super::job::Defragmenter;
-use crate::virtual_heap::pool::PoolState;
+use crate::virtual_heap::blocks::WORD;
+use crate::virtual_heap::pool::{PoolState, Tally};
 
 /// A job that has had no step for this many frames gives back what it has reserved.
 const PATIENCE_FRAMES: u64 = 16;
@@ -19,6 +20,9 @@ pub(super) struct Trigger {
     peak: u64,
     /// The size of the last page that allocations added. Its free space is only room to grow.
     newest_page: u64,
+    /// What had been allocated when the last frame ended, and how much each of the last two did.
+    allocated: Tally,
+    turnover: [u64; 2],
     last_job: Option<LastJob>,
     regret: Option<Regret>,
 }
@@ -41,7 +45,9 @@ struct LastJob {
     frame: u64,
     used: u64,
     changes: u64,
-    /// Whether the pool has grown since.
+    /// The capacity at which half of what it released is back.
+    undone_at: u64,
+    /// Whether the pool has grown to that since.
     grown: bool,
 }
 
@@ -58,6 +64,9 @@ impl PoolState {
         let defragmenter = &mut self.defragmenter;
         let used = self.space.used - defragmenter.planned_size;
         defragmenter.trigger.peak = defragmenter.trigger.peak.max(used);
+        let earlier = std::mem::replace(&mut defragmenter.trigger.allocated, self.allocated);
+        let [last, _] = defragmenter.trigger.turnover;
+        defragmenter.trigger.turnover = [self.allocated.bytes_since(earlier) / WORD, last];
         if !manual && defragmenter.job.is_some_and(|job| frame - job.frame > PATIENCE_FRAMES) {
             self.abandon_job();
         }
@@ -68,7 +77,8 @@ impl PoolState {
         let trigger = &mut self.defragmenter.trigger;
         trigger.peak = trigger.peak.max(self.space.used);
         trigger.newest_page = size;
-        if let Some(last) = trigger.last_job.as_mut().filter(|last| !last.grown) {
+        let undoes = |last: &&mut LastJob| !last.grown && self.space.capacity >= last.undone_at;
+        if let Some(last) = trigger.last_job.as_mut().filter(undoes) {
             last.grown = true;
             let Regret { rest, trough } = trigger.regret.unwrap_or(Regret::NONE);
             trigger.regret = (frame - last.frame <= REGRET_FRAMES).then(|| Regret {
@@ -79,9 +89,10 @@ impl PoolState {
         }
     }
 
-    pub(super) fn note_finished_job(&mut self, frame: u64) {
-        let last_job =
-            LastJob { frame, used: self.space.used, changes: self.changes(), grown: false };
+    pub(super) fn note_finished_job(&mut self, frame: u64, earlier_capacity: u64) {
+        let (used, changes) = (self.space.used, self.changes());
+        let undone_at = earlier_capacity.midpoint(self.space.capacity);
+        let last_job = LastJob { frame, used, changes, undone_at, grown: false };
         let trigger = &mut self.defragmenter.trigger;
         let lasted = |last: LastJob| !last.grown && frame - last.frame > REGRET_FRAMES;
         let vindicated = trigger.last_job.is_some_and(lasted);
@@ -89,8 +100,22 @@ impl PoolState {
             peak: self.space.used,
             last_job: Some(last_job),
             regret: trigger.regret.filter(|_| !vindicated),
+            allocated: trigger.allocated,
+            turnover: trigger.turnover,
             ..Trigger::default()
         };
+    }
+
+    /// The free space that `defragment` leaves, so that the next frames need not grow the pool
+    /// again: they allocate before their frees take effect. One busy frame alone is no habit.
+    pub(super) fn working_room(&self) -> u64 {
+        let [last, before] = self.defragmenter.trigger.turnover;
+        2 * last.min(before)
+    }
+
+    pub(super) fn is_wasteful(&self) -> bool {
+        let waste = self.space.capacity - self.space.used;
+        waste.saturating_sub(self.working_room()) >= self.space.capacity / 4
     }
 
     /// Whether the pool's waste is worth the copying. Takes constant time.
@@ -104,7 +129,7 @@ impl PoolState {
         // Room that was never needed yet is not waste: a growing pool is about to fill it.
         let fallen = trigger.peak.saturating_sub(used);
         let excess = fallen.max(waste.saturating_sub(trigger.newest_page));
-        if used == 0 || waste < capacity / 4 || excess < capacity / 8 {
+        if used == 0 || !self.is_wasteful() || excess < capacity / 8 {
             return false;
         }
         trigger.last_job.is_none_or(|last| {
