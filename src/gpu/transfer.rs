@@ -245,6 +245,8 @@ impl Transfer {
     /// The route that needs no other buffer, and harms nothing else if this one is invalid. It
     /// lands before all commands of the next submit.
     pub fn write_buffer(&mut self, buffer: &wgpu::Buffer, offset: u64, data: &[u8]) {
+        // A lost device creates invalid buffers in silence, and outside WebGPU objects only here.
+        let _muted = (!self.capabilities.webgpu).then(|| self.factory.mute());
         self.queue.write_buffer(buffer, offset, data);
         self.wrote = true;
     }

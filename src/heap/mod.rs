@@ -174,6 +174,8 @@ impl Heap {
     /// Frees all of the heap's memory at once, with [`end_frame`](Self::end_frame)'s promise.
     pub fn destroy(mut self) {
         self.gpu.destroy_pages();
+        // What is still allocated goes on purpose, so it is not logged as a leak.
+        self.layout.forget_pools();
     }
 
     /// The totals of the heap.

@@ -3,6 +3,7 @@
 use super::VirtualHeap;
 use super::backing::{Backing, Span};
 use super::lifecycle::Context;
+use super::pools::Pools;
 use super::request::Rules;
 use crate::{Allocation, Pool, Result};
 
@@ -25,6 +26,10 @@ impl VirtualHeap {
     pub(crate) fn make_zero(&mut self, backing: &mut dyn Backing, allocation: Allocation) -> bool {
         let pool = self.pools.get_mut(allocation.pool);
         pool.is_ok_and(|pool| pool.rules.zeroed && pool.make_zero(allocation.index, backing))
+    }
+
+    pub(crate) fn forget_pools(&mut self) {
+        self.pools = Pools::new();
     }
 
     /// Removes the page of a buffer that turned out not to exist.
