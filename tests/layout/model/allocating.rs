@@ -84,7 +84,7 @@ impl Model {
             assert!(outgrown || pool.pages.len() == max_pages as usize);
             let live = self.records.values().filter(|record| record.location.page.pool() == id);
             let used: u64 = live.map(|record| self.range(record.location).size).sum();
-            let capacity = only_page.unwrap_or(pool.pages.values().sum());
+            let capacity = only_page.unwrap_or(pool.reserved());
             let free = capacity - used;
             return assert_eq!(error, Error::PoolFull { requested, max_pages, capacity, free });
         }

@@ -98,14 +98,16 @@ impl Model {
             return assert_eq!(result, Err(Error::DefragmentationInProgress));
         }
         if !self.heap.is_defragmenting() {
-            self.ceiling = self.reserved();
+            self.pools.values_mut().for_each(|pool| pool.ceiling = pool.reserved());
         }
-        let ceiling = self.ceiling;
+        let ceilings: Vec<_> = self.pools.values().map(|pool| pool.ceiling).collect();
         let report = self.call().defragment(&descriptor).unwrap();
         check_limits(&descriptor, &report.moves);
         self.end_frame();
         self.take_moves(&report);
-        assert!(self.reserved() <= ceiling, "defragment left more reserved than before");
+        for (pool, ceiling) in self.pools.values().zip(ceilings) {
+            assert!(pool.reserved() <= ceiling, "defragment left more reserved than before");
+        }
     }
 
     pub(super) fn begin(&mut self, effort: Effort) {

@@ -62,8 +62,6 @@ pub struct Model {
     unreported: BTreeSet<PageId>,
     destroyed: BTreeSet<PageId>,
     process: Option<Process>,
-    /// The most that was reserved since the heap was last not defragmenting.
-    ceiling: u64,
 }
 
 impl Model {
@@ -83,7 +81,6 @@ impl Model {
             unreported: BTreeSet::new(),
             destroyed: BTreeSet::new(),
             process: None,
-            ceiling: 0,
         };
         model.create_pool(setup.first_pool);
         model
@@ -163,7 +160,7 @@ impl Model {
     }
 
     fn reserved(&self) -> u64 {
-        self.pools.values().flat_map(|pool| pool.pages.values()).sum()
+        self.pools.values().map(PoolRecord::reserved).sum()
     }
 
     fn pending_bytes(&self) -> u64 {

@@ -17,6 +17,8 @@ pub struct PoolRecord {
     pub granule: u64,
     pub pages: BTreeMap<PageId, u64>,
     pub dedicated: BTreeSet<PageId>,
+    /// The most that was reserved since the heap was last not defragmenting.
+    pub ceiling: u64,
     pub epoch: u64,
     /// A location has changed, so the epoch must have risen.
     pub relocated: bool,
@@ -25,6 +27,10 @@ pub struct PoolRecord {
 impl PoolRecord {
     pub fn is_one_page(&self) -> bool {
         self.descriptor.max_pages == Some(1)
+    }
+
+    pub fn reserved(&self) -> u64 {
+        self.pages.values().sum()
     }
 
     pub fn footprint(&self, size: u64) -> u64 {
@@ -77,6 +83,7 @@ impl Model {
             granule,
             pages: BTreeMap::new(),
             dedicated: BTreeSet::new(),
+            ceiling: 0,
             epoch: self.heap.epoch(pool).unwrap(),
             relocated: false,
         };
@@ -177,11 +184,8 @@ impl Model {
             assert!(!pages.keys().any(reused), "a page id came back");
             assert!(pages.len() <= pool.descriptor.max_pages.unwrap_or(u32::MAX) as usize);
             (pool.pages, pool.epoch, changed) = (pages, epoch, true);
+            pool.ceiling = pool.ceiling.max(pool.reserved());
         }
-        if changed {
-            let reserved = self.reserved();
-            assert!(reserved <= self.budget.unwrap_or(u64::MAX), "over budget");
-            self.ceiling = self.ceiling.max(reserved);
-        }
+        assert!(!changed || self.reserved() <= self.budget.unwrap_or(u64::MAX), "over budget");
     }
 }
