@@ -23,7 +23,7 @@ fn recoverable(heap: &mut Fixture, size: u64) -> (u64, u64) {
 fn the_last_page_shrinks_so_that_the_whole_budget_is_usable() {
     let mut heap = Fixture::with_budget(600 * KIB + 3, PoolDescriptor::default());
     heap.fill(600, KIB);
-    assert_eq!(heap.page_sizes(), [256 * KIB, 256 * KIB, 88 * KIB]);
+    assert_eq!(heap.page_sizes(), [256 * KIB, 344 * KIB]);
     assert_eq!(
         heap.refusal(|heap| heap.try_add(1)),
         Error::OutOfBudget {
@@ -127,4 +127,37 @@ fn planned_moves_give_way_before_a_request_is_refused() {
     heap.fill(5, KIB);
     heap.finish();
     assert_eq!(heap.statistics().free_bytes, 0);
+}
+
+#[test]
+fn the_reclaimable_figure_follows_a_refusal_that_makes_defragmentation_try_harder() {
+    // Only a pool that has refused a request for want of one hole is compacted for its last page.
+    let host = format!(".{}.", "h".repeat(62));
+    let victim = format!("{:.<64}", "aabb".repeat(8));
+    let mut heap = full(&[vec![host.as_str(); 16], vec![victim.as_str()]].concat());
+    assert_eq!(recoverable(&mut heap, 65 * KIB), (0, 0));
+    assert_eq!(recoverable(&mut heap, 64 * KIB), (0, 64));
+}
+
+#[test]
+fn later_refusals_in_a_large_heap_understate_a_little_and_never_overstate() {
+    let mut random = fastrand::Rng::with_seed(8);
+    let mut heap = Fixture::with_budget(16 * MIB, pages_of(256 * KIB));
+    let all: Vec<_> = std::iter::from_fn(|| heap.try_add(random.u64(1..3000)).ok()).collect();
+    let mut live = heap.thin(&all, 2);
+    assert!(live.len() > 4096);
+    for round in 0..40 {
+        let (pending, stated) = recoverable(&mut heap, 256 * KIB);
+        let estimate = heap.estimate_defragmentation(&Default::default()).unwrap();
+        let released = estimate.bytes_released / KIB;
+        assert!(stated <= released.max(pending), "{stated} KiB of {released}");
+        assert!(stated + 2 * 256 >= released && (round % 20 > 0 || stated == released));
+        for _ in 0..100 {
+            live.push(heap.add(random.u64(1..1500)));
+        }
+        heap.free(live.swap_remove(random.usize(..live.len()))).unwrap();
+        if round == 19 {
+            heap.end_frame();
+        }
+    }
 }

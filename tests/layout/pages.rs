@@ -5,14 +5,29 @@ use wgpu_heap::*;
 use crate::fixture::*;
 
 #[test]
-fn pages_double_from_256_kib_then_grow_more_slowly_to_64_mib() {
+fn the_pages_of_a_loading_pool_double_from_256_kib_to_64_mib() {
     let mut heap = Fixture::growing();
     assert_eq!(heap.reserved(), 0);
-    heap.fill(448 * 8, 128 * KIB);
+    heap.fill(280 * 8, 128 * KIB);
     let kibibytes: Vec<_> = heap.page_sizes().iter().map(|size| size / KIB).collect();
-    assert_eq!(kibibytes[..4], [256, 256, 512, 1024]);
-    let mebibytes: Vec<_> = kibibytes[4..].iter().map(|size| size / 1024).collect();
-    assert_eq!(mebibytes, [2, 4, 8, 16, 16, 16, 16, 16, 32, 32, 32, 64, 64, 64, 64]);
+    assert_eq!(kibibytes[..2], [256, 512]);
+    let mebibytes: Vec<_> = kibibytes[2..].iter().map(|size| size / 1024).collect();
+    assert_eq!(mebibytes, [1, 2, 4, 8, 16, 32, 32, 64, 64, 64]);
+}
+
+#[test]
+fn a_pool_that_mostly_replaces_its_contents_grows_by_about_a_sixth() {
+    for (churn, page) in [(0, 16 * MIB), (180, 16 * MIB), (200, 2 * MIB)] {
+        let mut heap = Fixture::growing();
+        // The last page takes 64 of these, so freeing 192 more would make three in four.
+        heap.fill(125, 128 * KIB);
+        for _ in 0..churn {
+            let temporary = heap.add(128 * KIB);
+            heap.release(&[temporary]);
+        }
+        heap.fill(2, 128 * KIB);
+        assert_eq!(heap.page_sizes()[5..], [8 * MIB, page]);
+    }
 }
 
 #[test]

@@ -213,3 +213,32 @@ fn a_manual_process_takes_over_and_excludes_it_until_it_ends() {
     heap.steps(Default::default());
     assert_eq!(heap.picture(), ["AAAAwxyz"]);
 }
+
+#[test]
+fn it_leaves_room_for_two_frames_of_habitual_churn() {
+    for (churn, pages) in [(0, 4), (8, 5), (16, 6)] {
+        let mut heap = Fixture::new(pages_of(16 * KIB));
+        heap.scatter(256, KIB, 4);
+        for frame in 0..10 {
+            heap.fill(churn, KIB).into_iter().for_each(|temporary| heap.free(temporary).unwrap());
+            if frame < 2 {
+                heap.end_frame();
+            } else {
+                step(&mut heap);
+            }
+        }
+        assert_eq!(heap.page_sizes().len(), pages, "{churn} KiB a frame");
+    }
+}
+
+#[test]
+fn it_compacts_at_most_three_bytes_to_release_one() {
+    for (blocks, released) in [(3, true), (4, false)] {
+        // Each block of the last page needs another page compacted, which copies 14 KiB.
+        let victim = format!("{:.<16}", &"aabbaabb"[..2 * blocks]);
+        let others = [vec![".hhhhhhhhhhhhhh."; blocks], vec!["P.P.P.P.P.P.P.P."; 2]].concat();
+        let mut heap = Fixture::drawn(&[others.as_slice(), &[victim.as_str()]].concat());
+        heap.steps(Default::default());
+        assert_eq!(heap.page_sizes().len() == others.len(), released, "{blocks} blocks");
+    }
+}

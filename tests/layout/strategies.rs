@@ -104,13 +104,13 @@ fn balanced_compacts_a_lone_page_if_that_doubles_its_largest_hole() {
 }
 
 #[test]
-fn balanced_ignores_holes_under_a_sixteenth_of_a_page_or_of_the_pool() {
-    let page = |length| format!("{:b<length$}", ".a.");
+fn balanced_ignores_holes_under_a_fifth_of_a_page_or_of_the_pool() {
     let moves = |pages: &[&str]| Fixture::drawn(pages).run(with(Balanced)).report.allocations_moved;
-    assert_eq!(moves(&[&page(32)]), 2);
-    assert_eq!(moves(&[&page(33)]), 0);
-    assert_eq!(moves(&[&page(32), &"c".repeat(32)]), 0);
-    assert_eq!(moves(&[&page(33), &format!("{:.<33}", "C".repeat(20))]), 0);
+    assert_eq!(moves(&[".a.bbbbbbb"]), 2);
+    assert_eq!(moves(&[".a.bbbbbbbb"]), 0);
+    assert_eq!(moves(&[".a.bbbbbbb", "cccccccccc"]), 0);
+    assert_eq!(moves(&[".a.bbbbbbbb", "CCCCCC....."]), 0);
+    assert_eq!(moves(&[".a.bbbbbbb", "CCCCCC...."]), 2);
 }
 
 #[test]

@@ -97,7 +97,12 @@ impl Model {
         let (reserved, pending) = (self.reserved(), self.pending_bytes());
         assert!(reserved + page_size > budget, "there is room, but: {error}");
         let estimate = self.heap.estimate_defragmentation(&Default::default()).unwrap();
-        let reclaimable = pending.max(estimate.bytes_released);
+        let mut reclaimable = pending.max(estimate.bytes_released);
+        // A large heap may understate the figure, to stay quick.
+        if let (Error::OutOfBudget { reclaimable: stated, .. }, 4097..) = (&error, self.live.len())
+        {
+            reclaimable = (*stated).clamp(pending, reclaimable);
+        }
         assert_eq!(error, Error::OutOfBudget { requested, budget, reserved, pending, reclaimable });
     }
 
