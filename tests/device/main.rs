@@ -1,8 +1,20 @@
 //! The tests that need a device. Each is one async body, which runs natively on the back end that
 //! `WGPU_BACKEND` names, and under `cargo xtask test-web` on both WebGPU and WebGL2.
 
+mod faults;
+mod fixture;
+mod frees;
+mod limits;
+mod locations;
+mod misuse;
 mod model;
+mod moves;
+#[cfg(target_os = "linux")]
+mod out_of_memory;
+mod readback;
+mod resizing;
 mod rig;
+mod uploads;
 
 #[cfg(target_family = "wasm")]
 wasm_bindgen_test::wasm_bindgen_test_configure!(run_in_browser);

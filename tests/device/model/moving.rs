@@ -16,7 +16,7 @@ pub enum Stage {
 }
 
 impl Model<'_> {
-    fn descriptor(&self, limits: Limits) -> DefragmentationDescriptor {
+    pub fn descriptor(&self, limits: Limits) -> DefragmentationDescriptor {
         let pool = limits.pool.map(|pool| self.pools[pool % self.pools.len()].id);
         DefragmentationDescriptor { pool, ..limits.descriptor }
     }
@@ -109,7 +109,7 @@ impl Model<'_> {
             Err(Error::Pinned) if settings.pinned => return,
             Err(Error::WouldBlock { .. }) if self.confirms_late() => return,
             Err(Error::PageFailed) if self.conditions.failing => return,
-            Err(error) => return self.assert_may_refuse(pool, size, &error),
+            Err(error) => return self.assert_may_refuse(pool, &error),
         };
         assert!(report.moves.iter().all(|moved| moved.allocation == handle));
         self.follow(&report.moves, &report.frame);
@@ -127,7 +127,7 @@ impl Model<'_> {
             Err(Error::Pinned) if pinned => {}
             Err(Error::TooLarge { requested, .. }) if requested > page_size => {}
             Err(Error::WouldBlock { .. }) if self.confirms_late() => {}
-            Err(error) => self.assert_may_refuse(pool, 0, &error),
+            Err(error) => self.assert_may_refuse(pool, &error),
             Ok(report) => {
                 self.follow(&report.moves, &report.frame);
                 self.pools[pool].setup.page_size = Some(page_size);

@@ -128,6 +128,10 @@ pub enum Step {
         which: usize,
         volatile: bool,
     },
+    SetTag {
+        which: usize,
+        tag: u64,
+    },
     UseStaleHandle {
         which: usize,
     },
@@ -154,6 +158,10 @@ pub enum Step {
     Fail {
         kind: BufferKind,
         after: u32,
+    },
+    /// Makes the calls that only look.
+    Inspect {
+        limits: Limits,
     },
     Verify,
 }
@@ -241,7 +249,8 @@ impl Step {
             63 => Self::SetPinned { which, pinned: random.bool() },
             64 => Self::SetVolatile { which, volatile: random.bool() },
             65 => Self::UseStaleHandle { which },
-            66..68 => Self::Flush,
+            66 => Self::SetTag { which, tag: seed % 3 },
+            67 => Self::Flush,
             68..70 => Self::AwaitFence,
             70..72 => Self::Submit,
             72..76 => Self::EndFrames { count: pick(random, &[1, 1, 1, 1, 6, 70]) },
@@ -250,7 +259,8 @@ impl Step {
             82..90 => Self::Advance { limits: Limits::random(random) },
             90..92 => Self::Finish { limits: Limits::random(random) },
             92..94 => Self::Cancel,
-            94..98 => {
+            94 => Self::Inspect { limits: Limits::random(random) },
+            95..98 => {
                 let kind = pick(random, &[Page, Page, Scratch, Staging, Readback]);
                 Self::Fail { kind, after: pick(random, &[0, 0, 1, 2]) }
             }

@@ -173,18 +173,16 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Panics unless the settings of the pool and the heap allow for `size` bytes to be refused.
-    pub fn assert_may_refuse(&self, pool: usize, size: u64, error: &Error) {
+    /// Panics unless the settings of the pool and the heap allow for this refusal.
+    pub fn assert_may_refuse(&self, pool: usize, error: &Error) {
         let setup = self.pools[pool].setup;
-        let page_limit = setup.page_size.filter(|_| setup.max_pages == Some(1));
         let justified = match error {
-            Error::TooLarge { .. } => page_limit.is_some_and(|limit| size > limit),
             Error::OutOfBudget { budget, .. } => self.settings.budget == Some(*budget),
             Error::PoolFull { max_pages, .. } => setup.max_pages == Some(*max_pages),
             Error::OutOfMemory { .. } => self.conditions.failing,
             _ => false,
         };
-        assert!(justified, "{size} bytes were refused: {error}");
+        assert!(justified, "{error}");
     }
 
     pub fn frame_ended(&mut self, report: &FrameReport) {
@@ -236,7 +234,7 @@ impl<'a> Model<'a> {
 
         let statistics = self.heap.statistics();
         if self.dropped.is_empty() {
-            let live_bytes = self.live.iter().map(|entry| entry.settings.size).sum();
+            let live_bytes: u64 = self.live.iter().map(|entry| entry.settings.size).sum();
             assert_eq!(statistics.allocation_count, self.live.len() as u64);
             assert_eq!(statistics.live_bytes, live_bytes);
         }

@@ -3,10 +3,10 @@
 use fastrand::Rng;
 use support::pattern;
 use wgpu_heap::testing::BufferKind;
-use wgpu_heap::{AllocationDescriptor, Error};
+use wgpu_heap::{AllocationDescriptor, DetailedStatistics, Error};
 
 use super::contents::Contents;
-use super::script::{Burst, Data, Filling, Reader, Step, Writer, pick};
+use super::script::{Burst, Data, Filling, Limits, Reader, Step, Writer, pick};
 use super::state::{Command, Entry, Model, PoolModel, Read};
 use crate::rig::Region;
 
@@ -58,6 +58,10 @@ impl Model<'_> {
                 model.heap.set_volatile(model.live[index].handle, volatile).unwrap();
                 model.live[index].settings.volatile = volatile;
             }),
+            Step::SetTag { which, tag } => self.with(which, |model, index| {
+                model.heap.set_tag(model.live[index].handle, tag).unwrap();
+                model.live[index].settings.tag = tag;
+            }),
             Step::UseStaleHandle { which } => self.use_stale_handle(which),
             Step::Flush => self.flush(),
             Step::AwaitFence => self.heap.flush().await,
@@ -77,6 +81,7 @@ impl Model<'_> {
             Step::Fail { kind, after } => {
                 self.heap.faults().fail = self.conditions.failing.then_some((kind, after));
             }
+            Step::Inspect { limits } => self.inspect(limits),
             Step::Verify => self.verify().await,
         }
     }
@@ -139,7 +144,7 @@ impl Model<'_> {
         }
         let handle = match result {
             Ok(handle) => handle,
-            Err(error) => return self.assert_may_refuse(pool, size, &error),
+            Err(error) => return self.assert_may_refuse(pool, &error),
         };
 
         if settings.stride == 0 {
@@ -255,7 +260,7 @@ impl Model<'_> {
             return;
         }
         if let Err(error) = result {
-            return self.assert_may_refuse(pool, size, &error);
+            return self.assert_may_refuse(pool, &error);
         }
         let place = self.place_of(handle);
         let entry = &mut self.live[index];
@@ -274,6 +279,21 @@ impl Model<'_> {
             allocations => return assert_eq!(result, Err(Error::PoolInUse { allocations })),
         }
         self.pools[pool] = PoolModel::new(self.rig, &mut self.heap, self.pools[pool].setup);
+    }
+
+    fn inspect(&mut self, limits: Limits) {
+        let before = self.heap.snapshot();
+        let estimate = self.heap.estimate_defragmentation(&self.descriptor(limits)).unwrap();
+        assert_eq!(self.heap.snapshot(), before);
+
+        let DetailedStatistics { total, pools, .. } = self.heap.detailed_statistics();
+        assert!(estimate.bytes_released <= total.reserved_bytes);
+        let staged_bytes: u64 = pools.iter().map(|pool| pool.total.staged_bytes).sum();
+        assert_eq!(staged_bytes, total.staged_bytes);
+        for entry in self.live.iter().filter(|entry| entry.settings.size > 0) {
+            let slice = self.heap.slice(entry.handle).unwrap();
+            assert_eq!((slice.offset(), slice.size()), (entry.place.1, entry.settings.size));
+        }
     }
 
     fn use_stale_handle(&mut self, which: usize) {

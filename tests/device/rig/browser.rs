@@ -10,8 +10,18 @@ pub enum Platform {
 }
 
 impl Platform {
+    pub const POLL: wgpu::PollType = wgpu::PollType::Poll;
+
     pub fn webgl2() -> Self {
         Self::WebGl2(OffscreenCanvas::new(1, 1).expect("a canvas"))
+    }
+
+    /// The same back end, for another device.
+    pub fn renewed(&self) -> Self {
+        match self {
+            Self::WebGpu => Self::WebGpu,
+            Self::WebGl2(_) => Self::webgl2(),
+        }
     }
 
     pub async fn adapter(&self) -> wgpu::Adapter {
@@ -48,8 +58,7 @@ impl Platform {
         }
     }
 
-    pub async fn let_run(device: &wgpu::Device) {
+    pub async fn pause() {
         gloo_timers::future::TimeoutFuture::new(0).await;
-        _ = device.poll(wgpu::PollType::Poll);
     }
 }

@@ -3,6 +3,7 @@
 #[cfg(target_family = "wasm")]
 mod browser;
 mod drawing;
+mod errors;
 #[cfg(not(target_family = "wasm"))]
 mod native;
 mod reading;
@@ -89,6 +90,12 @@ impl Rig {
         Self { adapter, device, queue, platform, errors, writer, index_reader }
     }
 
+    /// Finishes with this device, and goes on with a new one.
+    pub async fn reopen(&mut self, limits: impl FnOnce(wgpu::Limits) -> wgpu::Limits) {
+        self.finish().await;
+        *self = Self::open(self.platform.renewed(), limits).await;
+    }
+
     /// Fails the test if the device has raised an error, and gives the device up.
     pub async fn finish(&self) {
         self.idle().await;
@@ -98,13 +105,12 @@ impl Rig {
 
     #[track_caller]
     pub fn assert_no_errors(&self) {
-        let mut errors = self.take_errors();
-        errors.extend(self.platform.take_error());
+        let errors = self.take_errors();
         assert!(errors.is_empty(), "uncaptured errors:\n{}", errors.join("\n"));
     }
 
     pub fn take_errors(&self) -> Vec<String> {
-        std::mem::take(&mut self.errors.lock().unwrap())
+        self.errors.lock().unwrap().drain(..).chain(self.platform.take_error()).collect()
     }
 
     pub fn is_webgpu(&self) -> bool {
@@ -142,13 +148,22 @@ impl Rig {
         self.until(|| receiver.try_recv().ok()).await;
     }
 
-    /// Lets the device run until `arrived` gives a value. Fails the test rather than hang.
+    /// Polls the device until `arrived` gives a value.
     pub async fn until<T>(&self, mut arrived: impl FnMut() -> Option<T>) -> T {
+        self.spin(|| {
+            _ = self.device.poll(Platform::POLL);
+            arrived()
+        })
+        .await
+    }
+
+    /// Asks until `arrived` gives a value, and leaves polling to it. Fails rather than hang.
+    pub async fn spin<T>(&self, mut arrived: impl FnMut() -> Option<T>) -> T {
         for _ in 0..10_000 {
             if let Some(value) = arrived() {
                 return value;
             }
-            Platform::let_run(&self.device).await;
+            Platform::pause().await;
         }
         panic!("what the test waits for never arrived");
     }

@@ -5,6 +5,12 @@ use wgpu_heap::wgpu;
 pub struct Platform;
 
 impl Platform {
+    pub const POLL: wgpu::PollType = wgpu::PollType::wait_indefinitely();
+
+    pub fn renewed(&self) -> Self {
+        Self
+    }
+
     pub async fn adapter(&self) -> wgpu::Adapter {
         let descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
         let adapter = wgpu::Instance::new(descriptor).request_adapter(&Default::default()).await;
@@ -16,7 +22,7 @@ impl Platform {
         None
     }
 
-    pub async fn let_run(device: &wgpu::Device) {
-        _ = device.poll(wgpu::PollType::wait_indefinitely());
+    pub async fn pause() {
+        std::thread::sleep(std::time::Duration::from_millis(2));
     }
 }

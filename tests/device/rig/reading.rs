@@ -7,7 +7,7 @@ use wgpu_heap::{Allocation, Heap, wgpu};
 use super::{Rig, Usages};
 
 /// The whole words that an allocation had at some moment.
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Region {
     pub buffer: wgpu::Buffer,
     pub offset: u64,

@@ -1,0 +1,87 @@
+//! Resizing allocations and one-page pools.
+
+use wgpu_heap::{Error, Heap, Pool, PoolDescriptor};
+
+use crate::fixture::*;
+use crate::rig::{Region, Rig, Usages, apply, device_test};
+
+/// A one-page pool of 16 KiB, in which every other 256 bytes are free.
+async fn one_page(heap: &mut Heap, usage: Usages) -> (Pool, Vec<Block>) {
+    let descriptor = PoolDescriptor { max_pages: Some(1), ..paged(usage, 16 * KIB) };
+    let pool = heap.create_pool(&descriptor).unwrap();
+    (pool, fragment(heap, pool, 64, 256).await)
+}
+
+/// Returns the number of moves.
+async fn resize(heap: &mut Heap, block: &mut Block, size: u64) -> usize {
+    let report = once_confirmed(heap, |heap| heap.resize(block.handle, size)).await.unwrap();
+    block.bytes.resize(size as usize, 0);
+    report.moves.len()
+}
+
+#[apply(device_test)]
+async fn resizing_keeps_the_contents_and_adds_zeros(rig: &Rig) {
+    let (mut heap, pool) = rig.heap_with_pages(16 * KIB);
+    let all = blocks(&mut heap, pool, 16, KIB);
+    let mut live = free_where(&mut heap, all, |position| position == 1 || position > 8);
+    // Shrinking, growing into a hole, moving within the page, and moving to a new one.
+    for (size, moves) in [(512, 0), (2 * KIB, 0), (4 * KIB, 1), (12 * KIB, 1), (0, 0), (8, 0)] {
+        assert_eq!(resize(&mut heap, &mut live[0], size).await, moves, "{size} bytes");
+        rig.assert_intact(&mut heap, &live).await;
+        live[0].rewrite(&mut heap);
+    }
+}
+
+#[apply(device_test)]
+async fn a_resize_that_needs_a_new_buffer_waits_for_its_confirmation(rig: &Rig) {
+    let (mut heap, pool) = rig.heap_with_pages(KIB);
+    heap.faults().late = true;
+    let mut live = [block(&mut heap, pool, KIB)];
+    settle(&mut heap).await;
+    if !rig.is_webgl2() {
+        assert_refused!(heap.resize(live[0].handle, 2 * KIB), Error::WouldBlock { .. });
+        rig.assert_intact(&mut heap, &live).await;
+    }
+    assert_eq!(resize(&mut heap, &mut live[0], 2 * KIB).await, 1);
+    assert_eq!(created(&mut heap, wgpu_heap::testing::BufferKind::Page), 2);
+    rig.assert_intact(&mut heap, &live).await;
+}
+
+#[apply(device_test)]
+async fn a_one_page_pool_compacts_in_place_after_a_refusal(rig: &Rig) {
+    for usage in [Usages::VERTEX, Usages::INDEX] {
+        let mut heap = rig.heap();
+        let (pool, mut live) = one_page(&mut heap, usage).await;
+        let page = Region::of(&heap, live[0].handle).buffer;
+        assert_refused!(heap.allocate(pool, 8 * KIB), Error::PoolFull { free: 8192, .. });
+        heap.defragment(&Default::default()).unwrap();
+        while heap.is_defragmenting() {
+            heap.flush().await;
+            heap.defragment(&Default::default()).unwrap();
+        }
+        live.push(zeros(&mut heap, pool, 8 * KIB));
+        assert!(regions(&heap, &live).iter().all(|region| region.buffer == page));
+        rig.assert_intact(&mut heap, &live).await;
+    }
+}
+
+#[apply(device_test)]
+async fn a_one_page_pool_grows_and_shrinks_with_its_contents(rig: &Rig) {
+    for usage in [Usages::VERTEX, Usages::INDEX] {
+        let mut heap = rig.heap();
+        let (pool, mut live) = one_page(&mut heap, usage).await;
+        for size in [32 * KIB, 8 * KIB] {
+            let old = heap.locate(live[0].handle).unwrap().page;
+            live[0].rewrite(&mut heap);
+            let report = once_confirmed(&mut heap, |heap| heap.resize_pool(pool, size)).await;
+            let report = report.unwrap();
+            assert_eq!((report.moves.len(), report.frame.destroyed_pages), (32, vec![old]));
+            assert_eq!(heap.statistics().reserved_bytes, size);
+            rig.assert_intact(&mut heap, &live).await;
+        }
+        assert_refused!(
+            heap.resize_pool(pool, 8 * KIB - 4),
+            Error::TooLarge { requested: 8192, .. }
+        );
+    }
+}

@@ -1,0 +1,54 @@
+//! Provoking and catching wgpu's errors.
+
+use wgpu_heap::wgpu;
+
+use super::{Region, Rig, Usages, apply, device_test};
+
+impl Rig {
+    /// Whether `act` raises a validation error, which then does not fail the test.
+    pub async fn rejects(&self, act: impl FnOnce()) -> bool {
+        let scope = self.device.push_error_scope(wgpu::ErrorFilter::Validation);
+        act();
+        scope.pop().await.is_some()
+    }
+
+    /// Whether `destroy` was called on a buffer that can be read.
+    pub async fn is_destroyed(&self, buffer: &wgpu::Buffer) -> bool {
+        let mut encoder = self.encoder();
+        self.record_probe(&mut encoder, &[Region { buffer: buffer.clone(), offset: 0, size: 4 }]);
+        self.rejects(|| self.submit(encoder)).await
+    }
+
+    /// Submits an encoder in such a way that none of its commands run.
+    pub async fn submit_rejected(&self, mut encoder: wgpu::CommandEncoder) {
+        let buffer = self.mappable(4);
+        encoder.clear_buffer(&buffer, 0, None);
+        let commands = encoder.finish();
+        buffer.destroy();
+        assert!(self.rejects(|| _ = self.queue.submit([commands])).await);
+    }
+}
+
+#[apply(device_test)]
+async fn the_rig_notices_an_uncaptured_error(rig: &Rig) {
+    rig.queue.write_buffer(&rig.mappable(4), 4, &[0; 4]);
+    rig.idle().await;
+    rig.until(|| rig.take_errors().pop()).await;
+}
+
+#[apply(device_test)]
+async fn the_rig_notices_the_copy_that_only_webgl2_itself_refuses(rig: &Rig) {
+    let [indices, vertices] = [Usages::INDEX, Usages::VERTEX].map(|usage| {
+        rig.device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size: 4,
+            usage: usage | Usages::COPY_SRC | Usages::COPY_DST,
+            mapped_at_creation: false,
+        })
+    });
+    let mut encoder = rig.encoder();
+    encoder.copy_buffer_to_buffer(&indices, 0, &vertices, 0, 4);
+    rig.submit(encoder);
+    rig.idle().await;
+    assert_eq!(rig.take_errors().len(), usize::from(rig.is_webgl2()));
+}
