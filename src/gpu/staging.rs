@@ -74,11 +74,12 @@ impl Staging {
         let (offset, length) = (chunk.filled, length.min(chunk.size - chunk.filled));
         let data = &data[..data.len().min(length as usize)];
         // No view outlives the call, as the caller may destroy the device between calls.
-        let mut view = chunk.buffer.get_mapped_range_mut(offset..offset + length).ok()?;
-        let (mut contents, mut padding) = view.slice(..).split_at(data.len());
+        let lead = offset % wgpu::MAP_ALIGNMENT;
+        let mut view = chunk.buffer.get_mapped_range_mut(offset - lead..offset + length).ok()?;
+        let (mut contents, mut padding) = view.slice(lead as usize..).split_at(data.len());
         contents.copy_from_slice(data);
         padding.fill(0);
-        chunk.filled = (offset + length).next_multiple_of(wgpu::MAP_ALIGNMENT);
+        chunk.filled += length;
         Some(Staged { chunk: index as u32, offset, length })
     }
 
@@ -150,12 +151,15 @@ impl Staging {
     }
 
     /// Hands the batch's chunks to the GPU, before the submit.
-    pub fn unmap(&self) {
+    pub fn unmap(&self, factory: &Factory) {
+        // wgpu 30 objects to unmapping and mapping the buffers of a lost device.
+        let _muted = (!self.is_closed()).then(|| factory.mute());
         self.active.iter().for_each(|chunk| chunk.buffer.unmap());
     }
 
     /// Asks for the batch's chunks back, after the submit that `poller` awaits.
-    pub fn recall(&mut self, poller: &Poller) {
+    pub fn recall(&mut self, factory: &Factory, poller: &Poller) {
+        let _muted = (!self.is_closed()).then(|| factory.mute());
         for chunk in self.active.drain(..) {
             let mapped = Signal::new();
             let signal = mapped.clone();

@@ -270,10 +270,10 @@ impl Transfer {
         if self.encoder.0.is_none() && !self.wrote && self.staging.is_closed() {
             return;
         }
-        self.staging.unmap();
+        self.staging.unmap(&self.factory);
         let commands = self.encoder.0.take().map(wgpu::CommandEncoder::finish);
         let poller = self.submit_alone(commands);
-        self.staging.recall(&poller);
+        self.staging.recall(&self.factory, &poller);
         self.parcel_used = 0;
     }
 

@@ -128,7 +128,7 @@ impl VirtualHeap {
         if pool.withdraw_plans() {
             return self.take_slowly(backing, id, shape, traits);
         }
-        pool.defragmenter.note_refusal(pool.unused_size() >= shape.size.into());
+        pool.note_refusal(shape.size);
         match pool.rules.max_pages {
             Some(max_pages) if !may_grow => Err(pool.full(request.size(), max_pages)),
             _ => Err(self.out_of_budget(request.size())),

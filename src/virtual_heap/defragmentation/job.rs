@@ -64,7 +64,6 @@ struct Conditions {
     changes: u64,
     strategy: DefragmentationStrategy,
     limit: Amount,
-    crowded: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -148,16 +147,12 @@ impl PoolState {
 
     /// Starts another lap, unless it could find nothing new.
     fn start_lap(&mut self, job: &mut Job, pass: &Pass) -> bool {
-        let now = Conditions {
-            changes: self.changes(),
-            strategy: pass.strategy,
-            limit: pass.limit,
-            crowded: self.defragmenter.trigger.crowded,
-        };
+        let now =
+            Conditions { changes: self.changes(), strategy: pass.strategy, limit: pass.limit };
         if job.lap == Some(now) {
             // Memory may come back without any change to the pool.
             let starved = self.leftovers().any(|left| left.reason == LeftoverReason::OutOfMemory);
-            self.defragmenter.settled = (!starved).then_some(Conditions { crowded: false, ..now });
+            self.defragmenter.settled = (!starved).then_some(now);
             return false;
         }
         let done = match job.lap {

@@ -1,6 +1,5 @@
 //! When `defragment` should start a job in a pool. Sizes are in words.
 
-use super::job::Defragmenter;
 use crate::virtual_heap::blocks::WORD;
 use crate::virtual_heap::pool::{PoolState, Tally};
 
@@ -51,13 +50,16 @@ struct LastJob {
     grown: bool,
 }
 
-impl Defragmenter {
-    pub fn note_refusal(&mut self, had_room: bool) {
-        self.trigger.crowded |= had_room;
-    }
-}
-
 impl PoolState {
+    /// For when a block of `size` is refused.
+    pub fn note_refusal(&mut self, size: u32) {
+        if self.unused_size() >= size.into() && !self.defragmenter.trigger.crowded {
+            self.defragmenter.trigger.crowded = true;
+            // What is known about the outcome of a job is out of date.
+            self.edited += 1;
+        }
+    }
+
     /// For the end of each frame, before its frees take effect.
     #[inline]
     pub fn note_frame(&mut self, frame: u64, manual: bool) {
