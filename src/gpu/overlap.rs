@@ -58,8 +58,12 @@ impl Write {
 
 /// Sorts `writes` by place, and cuts away all that a later write covers. `spare` is for reuse.
 pub(super) fn resolve(writes: &mut Vec<Write>, spare: &mut Vec<Write>) {
-    writes.sort_unstable_by_key(Write::start);
-    if writes.windows(2).all(|pair| pair[0].end() <= pair[1].start()) {
+    let is_resolved = |writes: &[Write]| writes.is_sorted_by(|low, high| low.end() <= high.start());
+    if is_resolved(writes) {
+        return;
+    }
+    radsort::sort_by_key(writes, Write::start);
+    if is_resolved(writes) {
         return;
     }
     std::mem::swap(writes, spare);

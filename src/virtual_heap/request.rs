@@ -213,7 +213,7 @@ impl Request {
 }
 
 /// What a block needs of a hole, in words.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Shape {
     pub size: u32,
     /// The offset is a multiple of this. It is 1 if every offset in the pool will do.

@@ -37,7 +37,7 @@ fn lint(shell: &Shell) -> Result<()> {
     for features in [WGPU_31, NO_WGPU, &["--features", "wgpu-30,serde"]] {
         clippy(features)?;
     }
-    clippy(&["--target", WASM, "--lib", "--test", "device"])?;
+    clippy(&["--target", WASM, "--lib", "--test", "device", "--test", "layout"])?;
     clippy(&["--target", WASM, "--package", "web", "--all-features", "--lib"])?;
     clippy(&["--package", "web", "--all-features", "--all-targets"])?;
     clippy(&["--manifest-path", "fuzz/Cargo.toml", "--target-dir", "target"])?;

@@ -17,7 +17,7 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     });
     let settings = shell.current_dir().join("target/webdriver.json");
     shell.write_file(&settings, capabilities.to_string())?;
-    Ok(cmd!(shell, "cargo test --target {WASM} --test device -- {filter...}")
+    Ok(cmd!(shell, "cargo test --target {WASM} --test device --test layout -- {filter...}")
         .env("CHROMEDRIVER", browser.driver)
         .env("WASM_BINDGEN_TEST_WEBDRIVER_JSON", settings)
         .env("WASM_BINDGEN_TEST_TIMEOUT", TIMEOUT_SECONDS)

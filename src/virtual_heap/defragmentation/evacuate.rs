@@ -39,20 +39,14 @@ pub(super) struct Step {
     pub index: u32,
     stamp: u32,
     pub offset: u32,
-    pub size: u32,
+    pub shape: Shape,
     /// A planned block, or [`NONE`].
     pub destination: u32,
 }
 
 impl Step {
-    pub fn new(index: u32, block: &Block) -> Self {
-        Self {
-            index,
-            stamp: block.stamp,
-            offset: block.offset,
-            size: block.size,
-            destination: NONE,
-        }
+    pub fn new(index: u32, block: &Block, shape: Shape) -> Self {
+        Self { index, stamp: block.stamp, offset: block.offset, shape, destination: NONE }
     }
 }
 
@@ -143,7 +137,7 @@ impl PoolState {
             let destination = self.space.blocks[step.destination];
             // The caller may have freed, replaced, resized or pinned it since it was planned.
             let unchanged = (block.stamp, Some(block.page), block.offset, block.size)
-                == (step.stamp, page, step.offset, step.size);
+                == (step.stamp, page, step.offset, step.shape.size);
             if unchanged && pass.can_move(&block) {
                 let amount = Amount::of(&block);
                 let admitted = match whole {
@@ -158,7 +152,7 @@ impl PoolState {
             } else {
                 self.space.release(step.destination);
             }
-            self.defragmenter.planned_size -= u64::from(step.size);
+            self.defragmenter.planned_size -= u64::from(step.shape.size);
             steps.pop();
         }
         Progress::Done
@@ -168,7 +162,7 @@ impl PoolState {
     pub(super) fn unreserve(&mut self, steps: &mut [Step]) {
         for step in steps.iter_mut().filter(|step| step.destination != NONE) {
             self.space.release(std::mem::replace(&mut step.destination, NONE));
-            self.defragmenter.planned_size -= u64::from(step.size);
+            self.defragmenter.planned_size -= u64::from(step.shape.size);
         }
     }
 

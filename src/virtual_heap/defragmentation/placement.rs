@@ -7,7 +7,7 @@ use super::evacuate::{Plan, Step, Victim};
 use super::job::Job;
 use super::pass::{Amount, Pass};
 use crate::LeftoverReason;
-use crate::virtual_heap::blocks::{NONE, State, WORD, bytes};
+use crate::virtual_heap::blocks::{Block, NONE, State, WORD, bytes};
 use crate::virtual_heap::lifecycle::Context;
 use crate::virtual_heap::pages::Role;
 use crate::virtual_heap::pool::PoolState;
@@ -19,6 +19,9 @@ const BATCH_PASSES: u64 = 8;
 /// How many holes of a bin a block tries before it takes a larger one.
 const PROBES: usize = 4;
 
+/// The fewest blocks of one shape that are worth putting in order.
+const MIN_REORDERED: usize = 16;
+
 /// A victim that is being planned.
 struct Draft {
     page: u32,
@@ -27,6 +30,14 @@ struct Draft {
     failed: bool,
     /// The buffer of the page that was created for it.
     new_buffer: Option<u32>,
+}
+
+/// A step of a draft, in the order of placing.
+#[derive(Clone, Copy)]
+struct Turn {
+    shape: Shape,
+    draft: u32,
+    at: u32,
 }
 
 impl PoolState {
@@ -81,7 +92,7 @@ impl PoolState {
         let mut amount = Amount::default();
         let stuck = self.space.live_blocks_of(page).find_map(|(index, block)| {
             amount = amount.plus(Amount::of(block));
-            steps.push(Step::new(index, block));
+            steps.push(Step::new(index, block, self.rules.shape_of(block)));
             (!pass.can_move(block)).then(|| obstacle(block))
         });
         if let Some(reason) = stuck {
@@ -113,20 +124,16 @@ impl PoolState {
         room >= 2 * needed
     }
 
-    fn shape(&self, step: &Step) -> Shape {
-        self.rules.shape_of(&self.space.blocks[step.index])
-    }
-
-    fn reserve(&mut self, step: &mut Step, hole: u32, shape: Shape) {
-        step.destination = self.space.carve(hole, shape);
+    fn reserve(&mut self, step: &mut Step, hole: u32) {
+        step.destination = self.space.carve(hole, step.shape);
         self.space.blocks[step.destination].set_state(State::Planned);
-        self.defragmenter.planned_size += u64::from(shape.size);
+        self.defragmenter.planned_size += u64::from(step.shape.size);
     }
 
     /// Places each run of neighbours in one hole where one is large enough, so that their copies
     /// merge. If anything is left over, undoes it all and returns false.
     fn place_in_order(&mut self, drafts: &mut [Draft]) -> bool {
-        let neighbours = |low: &Step, high: &Step| low.offset + low.size == high.offset;
+        let neighbours = |low: &Step, high: &Step| low.offset + low.shape.size == high.offset;
         let mut runs = drafts.iter_mut().flat_map(|draft| draft.steps.chunk_by_mut(neighbours));
         let placed = runs.all(|run| self.place_run(run));
         if !placed {
@@ -136,10 +143,10 @@ impl PoolState {
     }
 
     fn place_run(&mut self, run: &mut [Step]) -> bool {
-        let mut rest: u32 = run.iter().map(|step| step.size).sum();
+        let mut rest: u32 = run.iter().map(|step| step.shape.size).sum();
         let mut following = NONE;
         for step in run {
-            let shape = self.shape(step);
+            let shape = step.shape;
             let next = &self.space.blocks[following];
             let hole = (next.is(State::Free) && shape.fits(next))
                 .then_some(following)
@@ -148,9 +155,9 @@ impl PoolState {
             let Some(hole) = hole else {
                 return false;
             };
-            self.reserve(step, hole, shape);
+            self.reserve(step, hole);
             following = self.space.blocks[step.destination].above;
-            rest -= step.size;
+            rest -= step.shape.size;
         }
         true
     }
@@ -161,23 +168,52 @@ impl PoolState {
         drafts: &mut [Draft],
         mut unplaced: impl FnMut(&mut Self, &mut Draft),
     ) {
-        // Equal sizes stay in address order, so they stay neighbours in a hole that they share.
-        let mut order: Vec<(u32, u32, u32)> = Vec::new();
-        for (draft, steps) in drafts.iter().map(|draft| &draft.steps).enumerate() {
-            order.extend((0..).zip(steps).map(|(at, step)| (!step.size, draft as u32, at)));
+        let mut order = Vec::with_capacity(drafts.iter().map(|draft| draft.steps.len()).sum());
+        for (draft, Draft { steps, .. }) in (0..).zip(&*drafts) {
+            order.extend((0..).zip(steps).map(|(at, step)| Turn { shape: step.shape, draft, at }));
         }
-        order.sort_by_key(|&(size, ..)| size);
-        for (_, draft, at) in order {
-            let draft = &mut drafts[draft as usize];
-            if draft.failed {
-                continue;
+        radsort::sort_by_key(&mut order, |turn| !turn.shape.size);
+        let mut destinations = Vec::new();
+        for alike in order.chunk_by(|first, second| first.shape == second.shape) {
+            for turn in alike {
+                let draft = &mut drafts[turn.draft as usize];
+                if draft.failed {
+                    continue;
+                }
+                let hole = self.space.search(turn.shape, PROBES);
+                match hole.or_else(|| self.space.search(turn.shape, usize::MAX)) {
+                    Some(hole) => self.reserve(&mut draft.steps[turn.at as usize], hole),
+                    None => unplaced(self, draft),
+                }
             }
-            let step = &mut draft.steps[at as usize];
-            let shape = self.shape(step);
-            let hole = self.space.search(shape, PROBES);
-            match hole.or_else(|| self.space.search(shape, usize::MAX)) {
-                Some(hole) => self.reserve(step, hole, shape),
-                None => unplaced(self, draft),
+            if alike.len() >= MIN_REORDERED {
+                self.keep_in_order(alike, drafts, &mut destinations);
+            }
+        }
+    }
+
+    /// Blocks of one shape can trade destinations for free. In address order at both ends, their
+    /// copies join few pairs of pages, and neighbours that share a hole stay neighbours.
+    fn keep_in_order(
+        &self,
+        alike: &[Turn],
+        drafts: &mut [Draft],
+        destinations: &mut Vec<(u64, u32)>,
+    ) {
+        destinations.clear();
+        for turn in alike {
+            let index = drafts[turn.draft as usize].steps[turn.at as usize].destination;
+            let Block { page, offset, .. } = self.space.blocks[index];
+            destinations.extend(
+                (index != NONE).then_some(((u64::from(page) << 32) + u64::from(offset), index)),
+            );
+        }
+        destinations.sort_unstable_by_key(|&(position, _)| position);
+        let mut destinations = destinations.iter();
+        for turn in alike {
+            let step = &mut drafts[turn.draft as usize].steps[turn.at as usize];
+            if step.destination != NONE {
+                step.destination = destinations.next().map_or(NONE, |&(_, index)| index);
             }
         }
     }
@@ -192,7 +228,7 @@ impl PoolState {
         context: &mut Context,
     ) -> Result<Option<Amount>, LeftoverReason> {
         let homeless = draft.steps.iter().filter(|step| step.destination == NONE);
-        let needed = homeless.fold(0, |end, step| end + self.shape(step).gap(end) + step.size);
+        let needed = homeless.fold(0, |end, step| end + step.shape.gap(end) + step.shape.size);
         if needed == 0 {
             return Ok(None);
         }
@@ -209,7 +245,7 @@ impl PoolState {
         context.ledger.replacement_bytes += size;
         draft.new_buffer = Some(self.space.pages[page].buffer);
         for step in draft.steps.iter_mut().filter(|step| step.destination == NONE) {
-            self.reserve(step, self.space.last_block_of(page), self.shape(step));
+            self.reserve(step, self.space.last_block_of(page));
         }
         Ok((!on_credit).then_some(draft.amount))
     }

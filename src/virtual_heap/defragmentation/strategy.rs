@@ -64,12 +64,16 @@ impl PoolState {
 
     /// The free words that the job must not count on.
     fn spare_room(&self, pass: &Pass) -> u64 {
-        if pass.automatic && !self.defragmenter.trigger.crowded { self.working_room() } else { 0 }
+        if pass.automatic && self.defragmenter.trigger.refused.is_none() {
+            self.working_room()
+        } else {
+            0
+        }
     }
 
-    /// Whether any free space is worth joining, however little.
+    /// Whether any page is worth releasing, however marginal.
     fn is_thorough(&self, pass: &Pass) -> bool {
-        pass.strategy == Strategy::Full || self.defragmenter.trigger.crowded
+        pass.strategy == Strategy::Full || self.defragmenter.trigger.refused.is_some()
     }
 
     /// The open pages, those that release the most for what they hold first.
@@ -200,17 +204,16 @@ impl PoolState {
         slack: u64,
         pass: &Pass,
     ) -> bool {
-        // Joining less than a fifth would copy over four bytes for each that it joins.
-        let thorough = self.is_thorough(pass);
-        if !thorough && slack < self.space.capacity / 5 {
-            return false;
-        }
+        let full = pass.strategy == Strategy::Full;
+        let splintered_pool = slack >= self.space.capacity / 5;
         let mut visited = Amount::default();
         for &slot in pages.iter().filter(|&&slot| Some(slot) != spared) {
             let page = &mut self.space.pages[slot];
-            let least_free = if thorough { 1 } else { page.size / 5 };
-            if page.free() < least_free || std::mem::replace(&mut page.marks.tried_compacting, true)
-            {
+            // Joining less than a fifth would copy over four bytes for each that it joins.
+            let roomy = splintered_pool && page.free() >= page.size / 5;
+            let refused = self.defragmenter.trigger.refused.filter(|&size| size <= page.free());
+            let candidate = page.free() > 0 && (full || roomy || refused.is_some());
+            if !candidate || std::mem::replace(&mut page.marks.tried_compacting, true) {
                 continue;
             }
             let used = bytes(page.used);
@@ -218,9 +221,11 @@ impl PoolState {
             if forecast.obstacle.is_some() {
                 self.space.pages[slot].marks.left = forecast.obstacle;
             }
-            if thorough && forecast.moves > 0
-                || forecast.largest_hole_after / 2 >= forecast.largest_hole.max(1)
-            {
+            let (before, after) = (forecast.largest_hole, forecast.largest_hole_after);
+            // One page with room for what was refused is enough.
+            let remedy = self.defragmenter.trigger.refused.take_if(|size| *size <= after);
+            let needed = remedy.is_some_and(|size| size > before);
+            if forecast.moves > 0 && (full || needed || roomy && after / 2 >= before) {
                 self.queue_slide(slot);
             }
             // A round looks no further ahead than one pass could move.

@@ -13,8 +13,8 @@ const MAX_REST_FRAMES: u64 = 1 << 14;
 
 #[derive(Clone, Default)]
 pub(super) struct Trigger {
-    /// An allocation was refused although the pool had that many bytes free.
-    pub crowded: bool,
+    /// The size of an allocation that was refused although the pool had that much unused.
+    pub refused: Option<u32>,
     /// The most that was in use since the last job.
     peak: u64,
     /// The size of the last page that allocations added. Its free space is only room to grow.
@@ -53,8 +53,8 @@ struct LastJob {
 impl PoolState {
     /// For when a block of `size` is refused.
     pub fn note_refusal(&mut self, size: u32) {
-        if self.unused_size() >= size.into() && !self.defragmenter.trigger.crowded {
-            self.defragmenter.trigger.crowded = true;
+        if self.unused_size() >= size.into() && self.defragmenter.trigger.refused.is_none() {
+            self.defragmenter.trigger.refused = Some(size);
             // What is known about the outcome of a job is out of date.
             self.edited += 1;
         }
@@ -124,7 +124,7 @@ impl PoolState {
     pub(super) fn is_worth_a_job(&self, frame: u64) -> bool {
         let trigger = &self.defragmenter.trigger;
         let (capacity, used) = (self.space.capacity, self.space.used);
-        if trigger.crowded {
+        if trigger.refused.is_some() {
             return true;
         }
         let waste = capacity - used;
