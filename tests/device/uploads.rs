@@ -188,3 +188,17 @@ async fn statistics_show_staged_bytes_by_pool_and_page(rig: &Rig) {
     heap.flush();
     assert_eq!(staged(&heap), (0, vec![0; 2], vec![0; 3]));
 }
+
+#[apply(device_test)]
+async fn adjacent_uploads_of_any_length_merge(rig: &Rig) {
+    for size in [6, 60, 1020, 5001] {
+        let (mut heap, pool) = rig.heap_with_pages(2 * MIB);
+        let mut all = vec![block(&mut heap, pool, 4)];
+        settle(&mut heap).await;
+        let before = heap.faults().counters.commands;
+        all.extend(blocks(&mut heap, pool, 200, size));
+        rig.assert_intact(&mut heap, &all).await;
+        let commands = heap.faults().counters.commands - before;
+        assert!(commands <= 8, "{commands} commands for {size} bytes each");
+    }
+}
