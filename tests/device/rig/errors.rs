@@ -38,7 +38,7 @@ async fn the_rig_notices_an_uncaptured_error(rig: &Rig) {
 
 #[apply(device_test)]
 async fn the_rig_notices_the_copy_that_only_webgl2_itself_refuses(rig: &Rig) {
-    let [indices, vertices] = [Usages::INDEX, Usages::VERTEX].map(|usage| {
+    let [indices, plain] = [Usages::INDEX, Usages::empty()].map(|usage| {
         rig.device.create_buffer(&wgpu::BufferDescriptor {
             label: None,
             size: 4,
@@ -47,8 +47,9 @@ async fn the_rig_notices_the_copy_that_only_webgl2_itself_refuses(rig: &Rig) {
         })
     });
     let mut encoder = rig.encoder();
-    encoder.copy_buffer_to_buffer(&indices, 0, &vertices, 0, 4);
+    encoder.copy_buffer_to_buffer(&indices, 0, &plain, 0, 4);
     rig.submit(encoder);
     rig.idle().await;
-    assert_eq!(rig.take_errors().len(), usize::from(rig.is_webgl2()));
+    let invalid_operation = rig.is_webgl2().then_some("GL error 0x502");
+    assert_eq!(rig.take_errors(), invalid_operation.as_slice());
 }
