@@ -9,7 +9,7 @@ pub struct HeapDescriptor {
     ///
     /// Set one on GL, whose drivers do not report that memory has run out.
     pub budget: Option<u64>,
-    /// Uploads flush themselves when more bytes than this are waiting. The default is 16 MiB.
+    /// Uploads flush themselves when more bytes than this are waiting. The default is 4 MiB.
     ///
     /// Staging buffers take at most twice this, plus 9 MiB.
     pub max_pending_upload_bytes: u64,
@@ -17,7 +17,7 @@ pub struct HeapDescriptor {
 
 impl Default for HeapDescriptor {
     fn default() -> Self {
-        Self { budget: None, max_pending_upload_bytes: 16 << 20 }
+        Self { budget: None, max_pending_upload_bytes: 4 << 20 }
     }
 }
 

@@ -28,8 +28,8 @@ impl Routes {
         };
         match (adapter.device_type, adapter.backend) {
             (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => routes(512, 32, 1, 4096),
-            (wgpu::DeviceType::Cpu, wgpu::Backend::Gl) => routes(256, 128, 1, 512),
-            (wgpu::DeviceType::Cpu, _) => routes(512, 32, 1, 512),
+            (wgpu::DeviceType::Cpu, wgpu::Backend::Gl) => routes(1024, 256, 1, 1024),
+            (wgpu::DeviceType::Cpu, _) => routes(2048, 96, 1, 2048),
             _ => routes(16 << 10, 16, 32, 4096),
         }
     }
