@@ -9,7 +9,8 @@ pub struct HeapDescriptor {
     ///
     /// Set one on GL, whose drivers do not report that memory has run out.
     pub budget: Option<u64>,
-    /// Uploads flush themselves when more bytes than this are waiting. The default is 4 MiB.
+    /// Uploads flush themselves, at the latest, when more bytes than this are waiting. The default
+    /// is 4 MiB.
     ///
     /// Staging buffers take at most twice this, plus 9 MiB.
     pub max_pending_upload_bytes: u64,

@@ -16,6 +16,9 @@ pub(super) struct Routes {
     pub lanes: u32,
     /// The longest write that waits in the arena.
     pub max_small_write: u32,
+    /// The bytes of larger writes after which a frame's first batch is sent, for a driver that can
+    /// then copy on one core while the caller records on another. Later batches double.
+    pub head_start: u64,
 }
 
 impl Routes {
@@ -25,11 +28,14 @@ impl Routes {
             min_ranges,
             lanes,
             max_small_write: max_small_write / WORD as u32,
+            head_start: u64::MAX,
         };
         match (adapter.device_type, adapter.backend) {
             (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => routes(512, 32, 1, 4096),
             (wgpu::DeviceType::Cpu, wgpu::Backend::Gl) => routes(1024, 256, 1, 1024),
-            (wgpu::DeviceType::Cpu, _) => routes(2048, 96, 1, 2048),
+            (wgpu::DeviceType::Cpu, _) => {
+                Self { head_start: 512 << 10, ..routes(2048, 96, 1, 2048) }
+            }
             _ => routes(16 << 10, 16, 32, 4096),
         }
     }

@@ -127,7 +127,7 @@ impl Gpu {
         if target.size > 0 && !(small && self.uploads.stage(target, data).is_ok()) {
             self.write_past_arena(target, data);
         }
-        if self.uploads.exceeds_limit_with(0) {
+        if self.uploads.is_due(self.transfer.capabilities.routes.head_start) {
             self.submit();
         }
     }
@@ -148,7 +148,7 @@ impl Gpu {
             }
             (target.offset, target.size) = (target.offset + size, target.size - size);
             data = data.get(length as usize..).unwrap_or_default();
-            if self.uploads.exceeds_limit_with(0) {
+            if self.uploads.is_due(self.transfer.capabilities.routes.head_start) {
                 self.submit();
             }
         }

@@ -22,6 +22,9 @@ pub(super) struct Uploads {
     /// The bytes of `writes`, and the most that may wait.
     pub staged_bytes: u64,
     pub limit: u64,
+    /// The bytes that went past the arena in this frame: those sent, and those in this batch.
+    large_sent: u64,
+    large_staged: u64,
     /// Never locked: the mutex only makes the heap `Sync`, which an arena is not.
     arena: Mutex<Option<MemoryArena>>,
     pub arena_bytes: usize,
@@ -41,6 +44,8 @@ impl Uploads {
             spare: Vec::new(),
             staged_bytes: 0,
             limit: limit.min(MAX_LIMIT),
+            large_sent: 0,
+            large_staged: 0,
             arena: Mutex::new(None),
             arena_bytes: 0,
             peak: 0,
@@ -58,6 +63,12 @@ impl Uploads {
         self.staged_bytes.max(MIN_WRITE_BYTES * self.writes.len() as u64) + more > self.limit
     }
 
+    /// Whether the batch should be sent now: it exceeds the limit, or has had its head start.
+    #[inline]
+    pub fn is_due(&self, head_start: u64) -> bool {
+        self.exceeds_limit_with(0) || self.large_staged > head_start.saturating_add(self.large_sent)
+    }
+
     /// Notes a write whose bytes are at `at` words into `origin`.
     #[inline]
     pub fn push(&mut self, target: Span, origin: Origin, at: u32) {
@@ -65,6 +76,7 @@ impl Uploads {
         let order = self.writes.len() as u32;
         overlap::append(&mut self.writes, Write { buffer, offset, size, origin, at, order });
         self.staged_bytes += bytes(size);
+        self.large_staged += if origin == Origin::Arena { 0 } else { bytes(size) };
     }
 
     /// Keeps `data` in the arena, padded with zeros to the size of `target`.
@@ -131,6 +143,7 @@ impl Uploads {
         }
         self.writes.clear();
         self.staged_bytes = 0;
+        self.large_sent += std::mem::take(&mut self.large_staged);
     }
 
     /// Drops the writes to a page that failed.
@@ -149,6 +162,7 @@ impl Uploads {
 
     /// Only for when nothing is waiting.
     pub fn end_frame(&mut self) {
+        self.large_sent = 0;
         self.frames += 1;
         if self.frames >= IDLE_FRAMES {
             if self.peak == 0 || self.arena_bytes > (4 * self.peak).max(MIN_ARENA_BYTES) {
