@@ -35,6 +35,8 @@ pub(super) enum State {
     Planned,
     /// An allocation whose page failed.
     Failed,
+    /// Free, in a closed page, and neither merged nor in a bin, as the page is about to go.
+    Abandoned,
 }
 
 const STATE_BITS: u32 = 3;

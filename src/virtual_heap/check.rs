@@ -76,6 +76,8 @@ impl PoolState {
             } else if block.is(State::Cached) {
                 assert!(page.role == Role::Open && page.used > 0, "stray cached block");
                 census.cached += 1;
+            } else if block.is(State::Abandoned) {
+                assert_eq!(page.role, Role::Closed);
             } else if block.is(State::Pending) {
                 census.pending.insert(index);
                 census.pending_size += u64::from(block.size);

@@ -82,15 +82,8 @@ impl PoolState {
     /// Destroys an empty page, which the caller takes off the list of emptied ones.
     pub fn destroy_page(&mut self, page: u32, context: &mut Context) {
         let id = self.page_id(page);
-        let space = &mut self.space;
-        let Page { size, anchor, buffer, .. } = space.pages[page];
-        let hole = space.last_block_of(page);
-        space.bins.remove(&mut space.blocks, hole);
-        space.blocks.recycle(hole);
-        space.blocks.recycle(anchor);
-        space.pages.remove(page);
-        space.capacity -= u64::from(size);
-        space.quick.scale_to(space.capacity);
+        let Page { size, buffer, .. } = self.space.pages[page];
+        self.space.remove_page(page);
         self.epoch += 1;
         context.backing.destroy_page(buffer);
         context.ledger.reserved -= bytes(size);

@@ -301,17 +301,20 @@ impl PoolState {
     }
 
     /// Moves an allocation into a block that was taken for it, when no recorded command uses it.
-    #[inline]
+    #[inline(always)]
     pub fn relocate(&mut self, index: u32, destination: u32, backing: &mut dyn Backing) -> Move {
         let old = self.space.blocks[index];
         self.space.blocks.swap_places(index, destination);
         self.vacate(&old, backing);
-        self.space.release(destination);
+        match self.space.pages[old.page].role {
+            Role::Closed => self.space.abandon(destination),
+            _ => self.space.release(destination),
+        }
         self.carry(index, &old, backing)
     }
 
     /// Has an allocation's contents follow it from its `old` range, and describes the move.
-    #[inline]
+    #[inline(always)]
     pub fn carry(&mut self, index: u32, old: &Block, backing: &mut dyn Backing) -> Move {
         let new = &self.space.blocks[index];
         let volatile = old.has(Traits::VOLATILE);

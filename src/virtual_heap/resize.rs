@@ -55,6 +55,9 @@ impl PoolState {
             self.vacate(&range, backing);
             self.space.release(rest);
         } else if size > old.size {
+            if self.space.pages[old.page].role == Role::Closed {
+                self.withdraw_plans();
+            }
             // The room may be any run of holes and cached blocks.
             if self.space.blocks.above(index).take(2).any(|(_, block)| block.is(State::Cached)) {
                 self.space.drain_quick_lists();

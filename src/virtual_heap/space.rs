@@ -54,8 +54,19 @@ impl Space {
     ///
     /// Closing a page leaves its holes in their bins; they are parked here, as they turn up.
     pub fn search(&mut self, shape: Shape, probes: usize) -> Option<u32> {
+        self.first_open(|space| space.bins.search(&mut space.blocks, shape, probes))
+    }
+
+    /// Finds a hole in an open page as an allocation would.
+    #[inline(always)]
+    pub fn search_briefly(&mut self, shape: Shape) -> Option<u32> {
+        self.first_open(|space| space.bins.find(&space.blocks, shape))
+    }
+
+    #[inline(always)]
+    fn first_open(&mut self, find: impl Fn(&mut Self) -> Option<u32>) -> Option<u32> {
         loop {
-            let hole = self.bins.search(&mut self.blocks, shape, probes)?;
+            let hole = find(self)?;
             if self.is_open(hole) {
                 return Some(hole);
             }
@@ -144,6 +155,20 @@ impl Space {
     pub fn release(&mut self, index: u32) {
         let Block { size, page, .. } = self.blocks[index];
         self.merge(index);
+        self.count_as_free(page, size);
+    }
+
+    /// Gives back a used block of a closed page, which takes no merging.
+    #[inline(always)]
+    pub fn abandon(&mut self, index: u32) {
+        let block = &mut self.blocks[index];
+        block.set_state(State::Abandoned);
+        let Block { size, page, .. } = *block;
+        self.count_as_free(page, size);
+    }
+
+    #[inline(always)]
+    fn count_as_free(&mut self, page: u32, size: u32) {
         self.used -= u64::from(size);
         let state = &mut self.pages[page];
         state.used -= size;
@@ -204,18 +229,53 @@ impl Space {
         }
     }
 
-    /// Lets a page take allocations again.
-    pub fn open(&mut self, page: u32) {
-        self.pages[page].role = Role::Open;
+    /// Takes the holes of a page out of their bins, and shows `visit` each of its other blocks.
+    #[inline(always)]
+    pub fn abandon_holes(&mut self, page: u32, mut visit: impl FnMut(u32, &Block)) {
         let anchor = self.pages[page].anchor;
         let mut index = self.blocks[anchor].above;
         while index != anchor {
             if self.blocks[index].is(State::Free) {
                 self.bins.remove(&mut self.blocks, index);
-                self.file(index);
+                self.blocks[index].set_state(State::Abandoned);
+            } else {
+                visit(index, &self.blocks[index]);
             }
             index = self.blocks[index].above;
         }
+    }
+
+    /// Lets a page take allocations again.
+    pub fn open(&mut self, page: u32) {
+        self.abandon_holes(page, |_, _| {});
+        self.pages[page].role = Role::Open;
+        let anchor = self.pages[page].anchor;
+        let mut index = self.blocks[anchor].above;
+        while index != anchor {
+            if self.blocks[index].is(State::Abandoned) {
+                self.merge(index);
+            }
+            index = self.blocks[index].above;
+        }
+    }
+
+    /// Removes an empty page.
+    pub fn remove_page(&mut self, page: u32) {
+        let mut index = self.pages[page].anchor;
+        let last = self.last_block_of(page);
+        loop {
+            if self.blocks[index].is(State::Free) {
+                self.bins.remove(&mut self.blocks, index);
+            }
+            self.blocks.recycle(index);
+            if index == last {
+                break;
+            }
+            index = self.blocks[index].above;
+        }
+        self.capacity -= u64::from(self.pages[page].size);
+        self.quick.scale_to(self.capacity);
+        self.pages.remove(page);
     }
 
     /// The blocks of a page, in address order.
@@ -228,7 +288,7 @@ impl Space {
         self.blocks_of(page).filter(|(_, block)| block.is(State::Live))
     }
 
-    /// The last block of a page, which in an empty page is the only one.
+    /// The last block of a page, which in an empty open page is the only one.
     pub fn last_block_of(&self, page: u32) -> u32 {
         self.blocks[self.pages[page].anchor].below
     }

@@ -132,6 +132,7 @@ impl PoolState {
             return Progress::Paused;
         }
         let page = self.space.pages.slot(victim);
+        pass.moves.reserve(steps.len().min(pass.pace.moves.try_into().unwrap_or(usize::MAX)));
         while let Some(&step) = steps.last() {
             let block = self.space.blocks[step.index];
             let destination = self.space.blocks[step.destination];

@@ -15,7 +15,7 @@ use crate::virtual_heap::request::Shape;
 
 /// How many passes' worth of moves are planned together. Packing is tighter the more blocks are
 /// sorted at once, and the pass that plans them takes longer.
-const BATCH_PASSES: u64 = 8;
+const BATCH_PASSES: u64 = 4;
 /// How many holes of a bin a block tries before it takes a larger one.
 const PROBES: usize = 4;
 
@@ -88,12 +88,15 @@ impl PoolState {
     /// Lists a victim's allocations, or reopens it if one of them cannot move.
     fn draft(&mut self, victim: &Victim, pass: &Pass) -> Option<Draft> {
         let page = self.space.pages.slot(victim.page)?;
-        let mut steps = Vec::new();
+        let mut steps = Vec::with_capacity(64);
         let mut amount = Amount::default();
-        let stuck = self.space.live_blocks_of(page).find_map(|(index, block)| {
-            amount = amount.plus(Amount::of(block));
-            steps.push(Step::new(index, block, self.rules.shape_of(block)));
-            (!pass.can_move(block)).then(|| obstacle(block))
+        let mut stuck = None;
+        self.space.abandon_holes(page, |index, block| {
+            if block.is(State::Live) {
+                amount = amount.plus(Amount::of(block));
+                steps.push(Step::new(index, block, self.rules.shape_of(block)));
+                stuck = stuck.or((!pass.can_move(block)).then(|| obstacle(block)));
+            }
         });
         if let Some(reason) = stuck {
             self.reopen(page, &mut steps, reason);
@@ -124,6 +127,7 @@ impl PoolState {
         room >= 2 * needed
     }
 
+    #[inline(always)]
     fn reserve(&mut self, step: &mut Step, hole: u32) {
         step.destination = self.space.carve(hole, step.shape);
         self.space.blocks[step.destination].set_state(State::Planned);
@@ -180,7 +184,7 @@ impl PoolState {
                 if draft.failed {
                     continue;
                 }
-                let hole = self.space.search(turn.shape, PROBES);
+                let hole = self.space.search_briefly(turn.shape);
                 match hole.or_else(|| self.space.search(turn.shape, usize::MAX)) {
                     Some(hole) => self.reserve(&mut draft.steps[turn.at as usize], hole),
                     None => unplaced(self, draft),
