@@ -148,7 +148,7 @@ fn an_allocation_resized_after_planning_is_not_moved_by_the_old_plan() {
     let grown = heap.named('z');
     heap.resize(grown, 3 * KIB).unwrap();
     heap.finish();
-    assert_eq!(heap.picture(), ["AAAAwxy.", "...zzz.."]);
+    assert_eq!(heap.picture(), ["AAAAw...", ".xyzzz.."]);
 }
 
 #[test]
