@@ -105,8 +105,8 @@ fn a_pool_slot_that_runs_out_of_generations_never_revives_a_handle() {
 fn a_heap_refuses_a_pool_past_its_limit_until_one_is_destroyed() {
     let mut heap = VirtualHeap::new(&HeapDescriptor::default());
     let descriptor = PoolDescriptor::default();
-    let pools: Vec<_> = (0..=1 << 16).map_while(|_| heap.create_pool(&descriptor).ok()).collect();
-    let refusal = Error::LimitReached { what: "pools in a heap", limit: pools.len() as u64 };
+    let pools: Vec<_> = (0..4096).map(|_| heap.create_pool(&descriptor).unwrap()).collect();
+    let refusal = Error::LimitReached { what: "pools in a heap", limit: 4096 };
     assert_eq!(heap.create_pool(&descriptor), Err(refusal));
     heap.destroy_pool(pools[7]).unwrap();
     let pool = heap.create_pool(&descriptor).unwrap();
