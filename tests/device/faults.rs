@@ -56,6 +56,26 @@ async fn a_failed_page_takes_only_its_own_allocations(rig: &Rig) {
 }
 
 #[apply(device_test)]
+async fn clearing_a_page_that_will_fail_does_not_discard_other_clears(rig: &Rig) {
+    for late in timings(rig) {
+        let (mut heap, pool) = rig.heap_with_pages(KIB);
+        let mut old = zeros(&mut heap, pool, KIB);
+        old.rewrite(&mut heap);
+        settle(&mut heap).await;
+        fail_next(&mut heap, BufferKind::Page, late);
+        let doomed = heap.allocate(pool, KIB);
+        assert_eq!(doomed.is_ok(), late);
+        doomed.into_iter().chain([old.handle]).for_each(|handle| heap.free(handle).unwrap());
+        heap.end_frame();
+
+        settle(&mut heap).await;
+        let reused = zeros(&mut heap, pool, KIB);
+        assert_eq!(heap.statistics().page_count, 1);
+        rig.assert_intact(&mut heap, &[reused]).await;
+    }
+}
+
+#[apply(device_test)]
 async fn nothing_moves_into_a_page_that_then_fails(rig: &Rig) {
     for late in timings(rig) {
         let mut heap = rig.heap();

@@ -150,6 +150,8 @@ async fn uploads_past_the_limit_flush_themselves_within_bounded_memory(rig: &Rig
 async fn scattered_writes_that_overflow_one_dispatch_all_land(rig: &Rig) {
     let (mut heap, pool) = rig.heap_with_pages(8 * MIB);
     heap.force_route(Route::Compute { lanes: 32 });
+    // Unconfirmed staging leaves the ranges to `write_buffer`, which overtakes earlier dispatches.
+    heap.faults().late = true;
     let mut target = zeros(&mut heap, pool, 8 * MIB);
     for count in [1, 1, 8000] {
         (0..count).rev().for_each(|number| write(&mut heap, &mut target, number * KIB, 400));
