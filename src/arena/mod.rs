@@ -2,17 +2,24 @@
 
 #[cfg(target_os = "linux")]
 mod huge_pages;
+#[cfg(feature = "gpu")]
+mod packed;
 
 use std::cell::Cell;
 use std::fmt;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
+#[cfg(feature = "gpu")]
+pub(crate) use packed::PackedArena;
 
 use crate::{Error, Result};
 
 /// A cache line, and the width of the widest SIMD loads.
 pub(crate) const ALIGNMENT: usize = 64;
+
+/// How many bytes are zeroed at once, at least. They stay in the first-level cache until used.
+const ZERO_AHEAD: usize = 16 << 10;
 
 /// One contiguous block of host memory that hands out zeroed, 64-byte-aligned slices.
 ///
@@ -36,6 +43,8 @@ pub struct MemoryArena {
     start: NonNull<u8>,
     capacity: usize,
     used: Cell<usize>,
+    /// The bytes from `used` up to here are zero.
+    zeroed: Cell<usize>,
     /// The bytes from here on were never handed out, so they are still zero.
     dirty: usize,
     huge_pages: bool,
@@ -83,7 +92,15 @@ impl MemoryArena {
     }
 
     fn on(owner: Owner, start: NonNull<u8>, capacity: usize, huge_pages: bool) -> Self {
-        Self { start, capacity, used: Cell::new(0), dirty: 0, huge_pages, _owner: owner }
+        Self {
+            start,
+            capacity,
+            used: Cell::new(0),
+            zeroed: Cell::new(capacity),
+            dirty: 0,
+            huge_pages,
+            _owner: owner,
+        }
     }
 
     /// Reserves `count` floats, all zero.
@@ -102,27 +119,38 @@ impl MemoryArena {
             alignment => (self.start.addr().get() + used).wrapping_neg() % alignment,
         };
         let requested = rounded_size::<T>(count)? + skipped;
-        let remaining = self.capacity - used;
-        if requested > remaining {
-            return Err(Error::ArenaExhausted { requested, remaining });
+        if requested > self.zeroed.get() - used {
+            self.zero_ahead(requested)?;
         }
         self.used.set(used + requested);
         // SAFETY: the range lies within the block, and is aligned for `T`. It lies beyond all that
         // was handed out since the last reset, which needs `&mut self` and so outlasts no slice.
         // Its bytes are initialised, and any bytes are a valid `Pod`.
-        let values = unsafe {
+        Ok(unsafe {
             let first = self.start.add(used + skipped).cast::<T>();
             std::slice::from_raw_parts_mut(first.as_ptr(), count)
-        };
-        if used < self.dirty {
-            bytemuck::fill_zeroes(values);
+        })
+    }
+
+    /// Zeroes the next `requested` bytes and some more, since one long fill beats many short ones.
+    fn zero_ahead(&self, requested: usize) -> Result<()> {
+        let (used, zeroed) = (self.used.get(), self.zeroed.get());
+        let remaining = self.capacity - used;
+        if requested > remaining {
+            return Err(Error::ArenaExhausted { requested, remaining });
         }
-        Ok(values)
+        let end = (used + requested).max(zeroed + ZERO_AHEAD).min(self.dirty);
+        // SAFETY: `used <= zeroed <= end <= dirty <= capacity`, since `zeroed` is at most `dirty`
+        // unless it is the capacity. So the range lies within the block, and beyond every slice.
+        unsafe { self.start.add(zeroed).write_bytes(0, end - zeroed) };
+        self.zeroed.set(if end == self.dirty { self.capacity } else { end });
+        Ok(())
     }
 
     /// Makes the whole capacity available again.
     pub fn reset(&mut self) {
         self.dirty = self.dirty.max(self.used.take());
+        self.zeroed.set(0);
     }
 
     /// The bytes reserved since the last reset.
@@ -138,29 +166,6 @@ impl MemoryArena {
     /// Whether the kernel confirmed, at creation, that huge pages back the whole block.
     pub fn used_huge_pages(&self) -> bool {
         self.huge_pages
-    }
-}
-
-/// Uploads pack their bytes tightly, so that adjacent writes stay adjacent.
-#[cfg(feature = "gpu")]
-impl MemoryArena {
-    /// Reserves `length` bytes, neither rounded nor zeroed. Panics if there is no room.
-    ///
-    /// The caller brings the used bytes back to a multiple of 64 before it calls `allocate`.
-    #[inline]
-    pub(crate) fn extend(&mut self, length: usize) -> &mut [u8] {
-        let start = self.used.get();
-        assert!(length <= self.capacity - start);
-        self.used.set(start + length);
-        &mut self.filled()[start..]
-    }
-
-    /// All bytes reserved since the last reset.
-    #[inline]
-    pub(crate) fn filled(&mut self) -> &mut [u8] {
-        // SAFETY: the bytes lie within the block and are initialised, and `&mut self` shows that
-        // no other slice of it is alive.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.used.get()) }
     }
 }
 

@@ -219,7 +219,7 @@ impl Gpu {
         Statistics {
             staged_bytes: self.uploads.staged_bytes,
             staging_bytes: self.transfer.staging.bytes() + self.transfer.scatter.bytes(),
-            arena_bytes: self.uploads.arena_bytes as u64,
+            arena_bytes: self.uploads.arena.capacity_bytes() as u64,
             scratch_bytes: self.pages.scratch_bytes(),
             readback_bytes: self.readback_bytes.load(Ordering::Relaxed),
             ..layout

@@ -1,14 +1,12 @@
 //! The writes that wait for a flush, and the arena that holds the small ones.
 
-use std::sync::{Mutex, PoisonError};
-
 use bytemuck::Pod;
 
 use super::IDLE_FRAMES;
 use super::overlap::{self, Origin, Write};
-use crate::arena::ALIGNMENT;
+use crate::Result;
+use crate::arena::{ALIGNMENT, PackedArena};
 use crate::virtual_heap::{Span, WORD, bytes};
-use crate::{MemoryArena, Result};
 
 const MIN_ARENA_BYTES: usize = 64 << 10;
 /// What a write counts as at least, so that the limit bounds the list of writes too.
@@ -25,16 +23,10 @@ pub(super) struct Uploads {
     /// The bytes that went past the arena in this frame: those sent, and those in this batch.
     large_sent: u64,
     large_staged: u64,
-    /// Never locked: the mutex only makes the heap `Sync`, which an arena is not.
-    arena: Mutex<Option<MemoryArena>>,
-    pub arena_bytes: usize,
+    pub arena: PackedArena,
     /// The most of the arena that was in use lately, and for how many frames that was tracked.
     peak: usize,
     frames: u64,
-}
-
-fn arena_of(arena: &mut Mutex<Option<MemoryArena>>) -> &mut Option<MemoryArena> {
-    arena.get_mut().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Uploads {
@@ -46,8 +38,7 @@ impl Uploads {
             limit: limit.min(MAX_LIMIT),
             large_sent: 0,
             large_staged: 0,
-            arena: Mutex::new(None),
-            arena_bytes: 0,
+            arena: PackedArena::default(),
             peak: 0,
             frames: 0,
         }
@@ -103,44 +94,27 @@ impl Uploads {
         let at = arena.used_bytes();
         arena.extend(length).fill(0);
         self.push(target, Origin::Arena, (at / WORD as usize) as u32);
-        let filled = self.arena_with_room(0)?.filled();
+        let filled = self.arena.filled();
         Ok(bytemuck::cast_slice_mut(&mut filled[at..at + count * size_of::<T>()]))
     }
 
     #[inline]
-    fn arena_with_room(&mut self, length: usize) -> Result<&mut MemoryArena> {
-        let used = arena_of(&mut self.arena).as_ref().map_or(0, MemoryArena::used_bytes);
-        if used + length > self.arena_bytes {
-            self.replace_arena(used + length)?;
+    fn arena_with_room(&mut self, length: usize) -> Result<&mut PackedArena> {
+        let (needed, capacity) = (self.arena.used_bytes() + length, self.arena.capacity_bytes());
+        if needed > capacity {
+            // Doubling stops near the limit, which writes overshoot by a little before they flush.
+            let most = self.limit as usize + MIN_ARENA_BYTES;
+            self.arena.enlarge((2 * capacity).clamp(MIN_ARENA_BYTES, most).max(needed))?;
         }
-        Ok(arena_of(&mut self.arena).as_mut().expect("an arena has room, so there is one"))
-    }
-
-    /// An arena never grows, so a larger one takes over its contents.
-    #[cold]
-    fn replace_arena(&mut self, needed: usize) -> Result<()> {
-        // Doubling stops near the limit, which writes overshoot by a little before they flush.
-        let most = self.limit as usize + MIN_ARENA_BYTES;
-        let size = (2 * self.arena_bytes).clamp(MIN_ARENA_BYTES, most).max(needed);
-        let mut new = MemoryArena::new(size.div_ceil(size_of::<f32>()))?;
-        if let Some(old) = arena_of(&mut self.arena) {
-            new.extend(old.used_bytes()).copy_from_slice(old.filled());
-        }
-        self.arena_bytes = new.capacity_bytes();
-        *arena_of(&mut self.arena) = Some(new);
-        Ok(())
+        Ok(&mut self.arena)
     }
 
     /// Hands the batch to `send` as sorted, disjoint writes with the arena's words, and ends it.
     pub fn drain(&mut self, send: impl FnOnce(&[Write], &[u32])) {
         overlap::resolve(&mut self.writes, &mut self.spare);
-        let arena = arena_of(&mut self.arena);
-        let filled = arena.as_mut().map(|arena| bytemuck::cast_slice(arena.filled()));
-        send(&self.writes, filled.unwrap_or_default());
-        if let Some(arena) = arena {
-            self.peak = self.peak.max(arena.used_bytes());
-            arena.reset();
-        }
+        send(&self.writes, bytemuck::cast_slice(self.arena.filled()));
+        self.peak = self.peak.max(self.arena.used_bytes());
+        self.arena.reset();
         self.writes.clear();
         self.staged_bytes = 0;
         self.large_sent += std::mem::take(&mut self.large_staged);
@@ -165,7 +139,8 @@ impl Uploads {
         self.large_sent = 0;
         self.frames += 1;
         if self.frames >= IDLE_FRAMES {
-            if self.peak == 0 || self.arena_bytes > (4 * self.peak).max(MIN_ARENA_BYTES) {
+            if self.peak == 0 || self.arena.capacity_bytes() > (4 * self.peak).max(MIN_ARENA_BYTES)
+            {
                 self.trim();
             }
             (self.peak, self.frames) = (0, 0);

@@ -6,6 +6,9 @@ use super::pages::{Pages, Role};
 use super::quick::QuickLists;
 use super::request::Shape;
 
+/// The fewest blocks for which preparing their release pays.
+const MIN_SORTED_RELEASES: usize = 96;
+
 /// Sizes are in words.
 #[derive(Clone)]
 pub(super) struct Space {
@@ -118,6 +121,9 @@ impl Space {
     /// Gives many used blocks back. Reorders `indices`.
     #[inline(never)]
     pub fn release_all(&mut self, indices: &mut [u32]) {
+        if indices.len() < MIN_SORTED_RELEASES {
+            return indices.iter().for_each(|&index| self.release_quickly(index));
+        }
         // Sorting the small ones to the front takes no branch, and makes the later ones predictable.
         let mut small = 0;
         for position in 0..indices.len() {
@@ -126,6 +132,12 @@ impl Space {
             small += usize::from(is_small);
         }
         let (small, large) = indices.split_at(small);
+        // Loading their neighbours ahead, again with no branch, overlaps the cache misses.
+        let neighbours = large.iter().map(|&index| {
+            let Block { below, above, .. } = self.blocks[index];
+            self.blocks[below].stamp ^ self.blocks[above].stamp
+        });
+        std::hint::black_box(neighbours.fold(0, |all, one| all ^ one));
         for &index in small {
             self.release_quickly(index);
         }
