@@ -56,8 +56,8 @@ struct Race<'a> {
     row: Row,
     heap: Heap,
     pool: Pool,
-    /// It keeps the pool's one page alive.
-    anchor: Allocation,
+    /// What is never written. The first keeps the pool's one page alive.
+    bystanders: Vec<Allocation>,
     /// Where the items go.
     targets: Vec<Allocation>,
     peer: wgpu::Buffer,
@@ -72,18 +72,18 @@ impl<'a> Race<'a> {
         let mut heap = Heap::new(adapter, device, queue, &HeapDescriptor::default());
         let descriptor = PoolDescriptor { usage, page_size: Some(page_size), ..Default::default() };
         let pool = heap.create_pool(&descriptor)?;
-        let anchor = heap.allocate_init(pool, &vec![0u8; size])?;
+        let mut bystanders = vec![heap.allocate_init(pool, &vec![0u8; size])?];
         let mut targets = Vec::new();
         if work == Work::Scattered {
             for _ in 0..count {
-                heap.allocate(pool, size as u64)?;
+                bystanders.push(heap.allocate(pool, size as u64)?);
                 targets.push(heap.allocate(pool, size as u64)?);
             }
             fastrand::Rng::with_seed(1).shuffle(&mut targets);
         }
         let row = Row { work, size, count, heap: Vec::new(), write_buffer: Vec::new() };
         let peer = create_buffer(device, page_size, usage);
-        Ok(Self { screen, row, heap, pool, anchor, targets, peer })
+        Ok(Self { screen, row, heap, pool, bystanders, targets, peer })
     }
 
     async fn run(mut self) -> Result<Row> {
@@ -102,11 +102,13 @@ impl<'a> Race<'a> {
                 self.row.write_buffer.push(peer_time);
             }
             if round == ROUNDS - 1 {
-                for buffer in [self.heap.locate(self.anchor)?.buffer.clone(), self.peer.clone()] {
+                for buffer in [self.heap.locate(self.targets[0])?.buffer.clone(), self.peer.clone()]
+                {
                     self.verify(&buffer, data, &offsets).await?;
                 }
             }
         }
+        self.targets.iter().chain(&self.bystanders).try_for_each(|&it| self.heap.free(it))?;
         self.heap.destroy();
         self.peer.destroy();
         Ok(self.row)

@@ -74,12 +74,14 @@ impl Layout {
             y += heading;
             let mut x = 0;
             for (slot, size) in slots.iter().map(|slot| slot.size).enumerate() {
+                // The lines of a page that wraps have to look like one block.
+                let apart = if size > line_bytes { 3 * gap } else { gap };
                 for offset in (0..size.div_ceil(line_bytes)).map(|line| line * line_bytes) {
                     let bytes = line_bytes.min(size - offset);
                     let share = bytes as f64 / line_bytes as f64;
                     let width = ((share * f64::from(full)) as u32).max(narrowest);
                     if x + width > full {
-                        (x, y) = (0, y + line + if offset == 0 { gap } else { 1 });
+                        (x, y) = (0, y + line + if offset == 0 { apart } else { 1 });
                     }
                     let start = Address { pool, slot, offset };
                     layout.strips.push(Strip { start, bytes, x, y, width: width - gap });

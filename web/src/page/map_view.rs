@@ -113,7 +113,9 @@ impl MapView {
                 let totals = describe_pools(&map.snapshot.pools[pool..=pool]);
                 let text = format!("{} · {totals}", shorten(&map.pool_name(pool)));
                 let baseline = f64::from(y) - f64::from(top) + 16.0 * self.scale;
-                self.context.fill_text(&text, 0.0, baseline).map_err(dom::thrown)?;
+                let written =
+                    self.context.fill_text_with_max_width(&text, 0.0, baseline, width.into());
+                written.map_err(dom::thrown)?;
             }
         }
         self.show_details();

@@ -109,7 +109,7 @@ struct Panel {
 
 impl Panel {
     fn new(scene: &Scene) -> Self {
-        let map = MapView::install("live", 9.0);
+        let map = MapView::install("live", 11.0);
         map.borrow_mut().map = Some(Map::new(scene.heap().snapshot()));
         Self { map, trails: Trails::default(), chart: Chart::default(), frames: 0, bytes_moved: 0 }
     }

@@ -14,7 +14,7 @@ struct View {
 
 const NEAR = 0.1;
 const SUN = vec3f(-0.3, 0.045, 0.953);
-// Higher and further to the side than the sun, so that slopes that face the camera are not all dark.
+// Higher and further aside than the sun, so that the slopes that face the camera get some.
 const LIGHT = vec3f(-0.8, 0.58, 0.15);
 
 fn sky(direction: vec3f) -> vec3f {
@@ -50,8 +50,8 @@ fn land_vertex(@location(0) position: vec3f, @location(1) color: vec3f) -> Land 
 fn land_fragment(land: Land) -> @location(0) vec4f {
     let facet = normalize(cross(dpdx(land.from_eye), dpdy(land.from_eye)));
     let normal = faceForward(facet, land.from_eye, facet);
-    let ambient = vec3f(0.44, 0.47, 0.64) + 0.1 * normal.y;
-    let light = ambient + vec3f(0.74, 0.58, 0.34) * max(dot(normal, LIGHT), 0.0);
+    let ambient = vec3f(0.36, 0.4, 0.58) + 0.22 * normal.y - 0.14 * normal.z;
+    let light = ambient + vec3f(0.72, 0.56, 0.3) * max(dot(normal, LIGHT), 0.0);
     return vec4f(mix(land.color * light, land.haze.rgb, land.haze.a), 1.0);
 }
 
