@@ -18,7 +18,7 @@ const SIZES: [usize; 7] = [64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 1 << 2
 const MOST_ITEMS: usize = 10_000;
 const MOST_BYTES: usize = 32 << 20;
 const WARM_UP_ROUNDS: usize = 3;
-const TIMED_ROUNDS: usize = 11;
+const TIMED_ROUNDS: usize = 21;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

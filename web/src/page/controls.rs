@@ -63,10 +63,9 @@ fn show_caption(stage: Option<TourStage>, defragment: bool, compacting: bool) {
         (Some(TourStage::Waste), _) => {
             ("off", "The mountains are being freed, but a few small meshes keep their pages alive.")
         }
-        (_, true) => (
-            "on",
-            "A few meshes move each frame, and emptied pages are destroyed. The picture is the same.",
-        ),
+        (_, true) => {
+            ("on", "When enough is wasted, meshes move and pages go back. The picture is the same.")
+        }
         (_, false) => ("off", "A page is destroyed only when its last mesh happens to be freed."),
     };
     dom::set_attribute("caption", "data-state", state);
