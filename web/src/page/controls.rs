@@ -56,7 +56,7 @@ impl Controls {
 
 fn show_caption(stage: Option<TourStage>, defragment: bool, compacting: bool) {
     let (state, text) = match (stage, defragment) {
-        _ if compacting => ("on", "A full defragmentation runs to its end, one pass at a time."),
+        _ if compacting => ("on", "A full defragmentation runs to its end, pass by pass."),
         (Some(TourStage::Mountains), _) => {
             ("off", "Mountains take large meshes, so the heap adds pages.")
         }

@@ -29,7 +29,10 @@ const HARDWARE_PIXELS: f64 = 5e6;
 
 /// Runs a page's program, and shows the error that ends it.
 pub fn launch(program: impl Future<Output = Result<()>> + 'static) {
-    console_error_panic_hook::set_once();
+    std::panic::set_hook(Box::new(|panic| {
+        console_error_panic_hook::hook(panic);
+        dom::announce("failure", &panic.to_string());
+    }));
     console_log::init_with_level(log::Level::Warn).expect("there is no other logger");
     wasm_bindgen_futures::spawn_local(async {
         if let Err(error) = program.await {

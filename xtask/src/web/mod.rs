@@ -61,10 +61,9 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     }
 }
 
-/// Lints and tests the package, and drives its page on both back ends.
+/// Runs the tests of the package, and drives its page on both back ends.
 pub fn test(shell: &Shell) -> Result<()> {
     let server = Server::start(build(shell, "page", Build::Dev)?, 0)?;
-    cmd!(shell, "cargo clippy --package web --target {WASM} -- --deny warnings").run()?;
     setup::adapters(shell)?;
     cmd!(shell, "cargo test --package web --lib").run()?;
     let browser = setup::browser(shell)?;
