@@ -242,3 +242,15 @@ fn it_compacts_at_most_three_bytes_to_release_one() {
         assert_eq!(heap.page_sizes().len() == others.len(), released, "{blocks} blocks");
     }
 }
+
+#[test]
+fn after_a_refusal_it_compacts_only_one_page_that_then_fits_the_request() {
+    let pages = [".a.bbbbbbbbbbbbbbbbb", ".c.d.eeeeeeeeeeeeeee", ".f.g.hhhhhhhhhhhhhhh"];
+    let pool = PoolDescriptor { max_pages: Some(3), ..pages_of(20 * KIB) };
+    let mut heap = Fixture::new(pool).draw(&pages);
+    heap.try_add(3 * KIB).unwrap_err();
+    heap.steps(Default::default());
+    let changed = heap.picture().into_iter().zip(pages).filter(|(now, before)| now != before);
+    assert_eq!(changed.count(), 1);
+    heap.add(3 * KIB);
+}

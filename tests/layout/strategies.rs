@@ -261,3 +261,9 @@ fn fast_moves_each_allocation_once_at_most() {
     assert!(moved.len() > 100);
     assert_eq!(moved.len() as u64, run.report.allocations_moved);
 }
+
+#[test]
+fn many_blocks_of_one_size_keep_their_order_in_a_tight_fit() {
+    let pages = [&"P.".repeat(16), "abcdefghijklmnop................"];
+    assert_eq!(after(with(Fast), &pages), ["PaPbPcPdPePfPgPhPiPjPkPlPmPnPoPp"]);
+}
