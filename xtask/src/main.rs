@@ -26,9 +26,9 @@ enum Command {
     Soak,
     /// Run every check: formatting, lints, and the native and browser tests.
     Test,
-    /// Run the device tests in headless Chromium, on WebGPU and on WebGL2.
+    /// Run the device tests and drive the demo in headless Chromium, on WebGPU and on WebGL2.
     TestWeb {
-        /// Run only the tests whose names contain this.
+        /// Run only the device tests whose names contain this.
         filter: Option<String>,
     },
     /// Run the benchmarks beside the peers. `cargo xtask bench --help` lists the options.
@@ -56,7 +56,11 @@ fn main() -> Result<()> {
         Command::Bench { arguments } => bench::run(shell, &arguments),
         Command::Soak => soak::run(shell),
         Command::Test => test::run(shell),
-        Command::TestWeb { filter } => test_web::run(shell, filter.as_deref()),
+        Command::TestWeb { filter: Some(filter) } => test_web::run(shell, Some(&filter)),
+        Command::TestWeb { filter: None } => {
+            test_web::run(shell, None)?;
+            web::test(shell)
+        }
         Command::TestEframe => eframe::check(shell),
         Command::Web(options) => web::run(shell, &options),
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::setup::{self, WASM};
-use crate::{bench, eframe, package, test_web};
+use crate::{bench, eframe, package, test_web, web};
 
 const WGPU_31: &[&str] = &[];
 const WGPU_30: &[&str] = &["--no-default-features", "--features", "wgpu-30"];
@@ -21,6 +21,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     bench::run(shell, &["--smoke".to_owned()])?;
     package::run(shell)?;
     test_web::run(shell, None)?;
+    web::test(shell)?;
     eframe::check(shell)
 }
 
@@ -64,7 +65,7 @@ fn without_a_device(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo test {NO_WGPU...}").run()?;
     // Overflow wraps in a release build instead of panicking.
     cmd!(shell, "cargo test {NO_WGPU...} --release --test layout edges").run()?;
-    Ok(cmd!(shell, "cargo test --workspace --exclude wgpu-heap").run()?)
+    Ok(cmd!(shell, "cargo test --workspace --exclude wgpu-heap --exclude web").run()?)
 }
 
 fn with_a_device(shell: &Shell) -> Result<()> {
