@@ -17,6 +17,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     for backend in setup::BACKENDS {
         // Without its debug flag, wgpu does not listen to the layer's messages.
         let settings = [("WGPU_BACKEND", *backend), ("WGPU_VALIDATION", "1"), ("WGPU_DEBUG", "1")];
+        // Version 1.3.239 of the layer grows with each frame, so a much longer run would fail.
         soak().args(["device", "1000000"]).envs(settings).run()?;
     }
     Ok(())
