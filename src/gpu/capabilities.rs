@@ -22,7 +22,7 @@ pub(super) struct Routes {
 }
 
 impl Routes {
-    fn of(adapter: &wgpu::AdapterInfo) -> Self {
+    fn of(adapter: &wgpu::AdapterInfo, compute: bool) -> Self {
         let routes = |max_scattered: u32, min_ranges, lanes, max_small_write: u32| Self {
             max_scattered: max_scattered / WORD as u32,
             min_ranges,
@@ -31,7 +31,8 @@ impl Routes {
             head_start: u64::MAX,
         };
         match (adapter.device_type, adapter.backend) {
-            (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => routes(512, 32, 1, 4096),
+            (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => routes(512, 32, 1, 32 << 10),
+            _ if !compute => routes(256, 1, 1, 256),
             (wgpu::DeviceType::Cpu, wgpu::Backend::Gl) => routes(1024, 256, 1, 1024),
             (wgpu::DeviceType::Cpu, _) => {
                 Self { head_start: 512 << 10, ..routes(2048, 96, 1, 2048) }
@@ -71,7 +72,7 @@ impl Capabilities {
             && limits.max_storage_buffer_binding_size >= super::scatter::PARCEL_BYTES
             && limits.max_buffer_size >= super::scatter::PARCEL_BYTES;
         Self {
-            routes: Routes::of(&info),
+            routes: Routes::of(&info, compute),
             compute,
             webgpu: info.backend == wgpu::Backend::BrowserWebGpu,
             flags,

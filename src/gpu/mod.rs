@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use batch::Batch;
 use buffers::{BufferKind, Status};
 use bytemuck::Pod;
-use capabilities::Capabilities;
+use capabilities::{Capabilities, Routes};
 use overlap::Origin;
 use pages::PageBuffers;
 use transfer::Transfer;
@@ -123,8 +123,11 @@ impl Gpu {
     /// Queues `data`, padded with zeros to the size of `target`.
     #[inline]
     pub fn write(&mut self, target: Span, data: &[u8]) {
-        let small = target.size <= self.transfer.capabilities.routes.max_small_write;
-        if target.size > 0 && !(small && self.uploads.stage(target, data).is_ok()) {
+        // Waiting costs a copy, and pays if the write can join a dispatch or its neighbour.
+        let Routes { max_scattered, max_small_write, .. } = self.transfer.capabilities.routes;
+        let waits = target.size <= max_small_write
+            && (target.size <= max_scattered || self.uploads.ends_at(target));
+        if target.size > 0 && !(waits && self.uploads.stage(target, data).is_ok()) {
             self.write_past_arena(target, data);
         }
         if self.uploads.is_due(self.transfer.capabilities.routes.head_start) {

@@ -60,6 +60,12 @@ impl Uploads {
         self.exceeds_limit_with(0) || self.large_staged > head_start.saturating_add(self.large_sent)
     }
 
+    /// Whether the last write ends where `target` starts.
+    pub fn ends_at(&self, target: Span) -> bool {
+        let end = |last: &Write| (last.buffer, last.offset + last.size);
+        self.writes.last().map(end) == Some((target.buffer, target.offset))
+    }
+
     /// Notes a write whose bytes are at `at` words into `origin`.
     #[inline]
     pub fn push(&mut self, target: Span, origin: Origin, at: u32) {
@@ -109,10 +115,13 @@ impl Uploads {
         Ok(&mut self.arena)
     }
 
-    /// Hands the batch to `send` as sorted, disjoint writes with the arena's words, and ends it.
+    /// Hands the batch to `send` as sorted, disjoint writes with the arena's words, unless all of it
+    /// is on the queue already, and ends it.
     pub fn drain(&mut self, send: impl FnOnce(&[Write], &[u32])) {
-        overlap::resolve(&mut self.writes, &mut self.spare);
-        send(&self.writes, bytemuck::cast_slice(self.arena.filled()));
+        if self.writes.iter().any(|write| write.origin != Origin::Queue) {
+            overlap::resolve(&mut self.writes, &mut self.spare);
+            send(&self.writes, bytemuck::cast_slice(self.arena.filled()));
+        }
         self.peak = self.peak.max(self.arena.used_bytes());
         self.arena.reset();
         self.writes.clear();
