@@ -119,7 +119,9 @@ pub struct DefragmentationDescriptor {
     pub strategy: DefragmentationStrategy,
     /// No pass copies more bytes than this, so a larger allocation stays where it is.
     ///
-    /// 0, the default, sets no limit. `defragment` then paces itself, at about 4 MiB a step.
+    /// 0, the default, sets no limit. `defragment` then paces itself, at about 4 MiB a step. It
+    /// goes beyond that only for one larger allocation, or to swap a page for a smaller one when it
+    /// has released nothing else.
     pub max_bytes_to_move: u64,
     /// No pass moves more allocations than this.
     ///

@@ -98,7 +98,9 @@ impl Factory {
         match buffer.update() {
             Status::Failed => return Err(Error::OutOfMemory { requested: size }),
             Status::Unconfirmed => {
-                self.verdicts.retain(|verdict| !verdict.is_set(None));
+                if self.verdicts.len() == self.verdicts.capacity() {
+                    self.verdicts.retain(|verdict| !verdict.is_set(None));
+                }
                 self.verdicts.push(verdict);
             }
             Status::Confirmed => {}

@@ -1,7 +1,8 @@
 //! What the device can do, and which transfer route suits it.
 
+use super::scatter::{BINDING_ALIGNMENT, PARCEL_BYTES, WORKGROUP_SIZE};
 use super::version;
-use crate::virtual_heap::{PageLimits, WORD};
+use crate::virtual_heap::{PageLimits, WORD, bytes};
 use crate::wgpu::{self, BufferUsages as Usages, DownlevelFlags};
 use crate::{Error, Result};
 
@@ -66,11 +67,14 @@ impl Capabilities {
             && limits.max_bind_groups >= 1
             && limits.max_bindings_per_bind_group >= 3
             && limits.max_storage_buffers_per_shader_stage >= 3
-            && limits.max_compute_workgroup_size_x >= super::scatter::WORKGROUP_SIZE
-            && limits.max_compute_invocations_per_workgroup >= super::scatter::WORKGROUP_SIZE
+            && limits.max_buffers_and_acceleration_structures_per_shader_stage >= 3
+            && u64::from(limits.min_storage_buffer_offset_alignment) <= bytes(BINDING_ALIGNMENT)
+            && limits.max_compute_workgroup_size_y.min(limits.max_compute_workgroup_size_z) >= 1
+            && limits.max_compute_workgroup_size_x >= WORKGROUP_SIZE
+            && limits.max_compute_invocations_per_workgroup >= WORKGROUP_SIZE
             && limits.max_compute_workgroups_per_dimension >= u16::MAX.into()
-            && limits.max_storage_buffer_binding_size >= super::scatter::PARCEL_BYTES
-            && limits.max_buffer_size >= super::scatter::PARCEL_BYTES;
+            && limits.max_storage_buffer_binding_size >= PARCEL_BYTES
+            && limits.max_buffer_size >= PARCEL_BYTES;
         Self {
             routes: Routes::of(&info, compute),
             compute,

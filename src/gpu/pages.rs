@@ -42,8 +42,11 @@ impl PageBuffers {
 
     /// Frees the memory now: in a browser, dropping would leave that to the garbage collector.
     pub fn destroy(&mut self, number: u32) {
-        self.buffers.remove(number as usize).checked.raw.destroy();
-        self.unconfirmed.retain(|&other| other != number);
+        let buffer = self.buffers.remove(number as usize).checked;
+        buffer.raw.destroy();
+        if buffer.status == Status::Unconfirmed {
+            self.unconfirmed.retain(|&other| other != number);
+        }
     }
 
     pub fn destroy_all(&mut self) {

@@ -10,7 +10,7 @@ use crate::wgpu::{self, BufferUsages as Usages};
 pub(super) const WORKGROUP_SIZE: u32 = 64;
 /// The size of the parcel: the storage buffer that carries tables of ranges, and uploaded words.
 pub(super) const PARCEL_BYTES: u64 = 1 << 20;
-/// Every device can bind at a multiple of this many words.
+/// Bindings start at a multiple of this many words.
 pub(super) const BINDING_ALIGNMENT: u32 = 64;
 
 /// A range to copy, in words, as the shader reads it.

@@ -4,9 +4,9 @@ use bytemuck::Pod;
 
 use super::IDLE_FRAMES;
 use super::overlap::{self, Origin, Write};
-use crate::Result;
 use crate::arena::{ALIGNMENT, PackedArena};
 use crate::virtual_heap::{Span, WORD, bytes};
+use crate::{Error, Result};
 
 const MIN_ARENA_BYTES: usize = 64 << 10;
 /// What a write counts as at least, so that the limit bounds the list of writes too.
@@ -51,7 +51,8 @@ impl Uploads {
     /// Whether `more` bytes would be too many to wait.
     #[inline]
     pub fn exceeds_limit_with(&self, more: u64) -> bool {
-        self.staged_bytes.max(MIN_WRITE_BYTES * self.writes.len() as u64) + more > self.limit
+        let listed = MIN_WRITE_BYTES * self.writes.len() as u64;
+        self.staged_bytes.max(listed).max(self.arena.used_bytes() as u64) + more > self.limit
     }
 
     /// Whether the batch should be sent now: it exceeds the limit, or has had its head start.
@@ -108,6 +109,11 @@ impl Uploads {
     fn arena_with_room(&mut self, length: usize) -> Result<&mut PackedArena> {
         let (needed, capacity) = (self.arena.used_bytes() + length, self.arena.capacity_bytes());
         if needed > capacity {
+            let remaining = capacity - self.arena.used_bytes();
+            // One large write in place has overfilled it, and is not worth copying.
+            if self.arena.used_bytes() as u64 > self.limit {
+                return Err(Error::ArenaExhausted { requested: length, remaining });
+            }
             // Doubling stops near the limit, which writes overshoot by a little before they flush.
             let most = self.limit as usize + MIN_ARENA_BYTES;
             self.arena.enlarge((2 * capacity).clamp(MIN_ARENA_BYTES, most).max(needed))?;
@@ -134,6 +140,9 @@ impl Uploads {
         self.writes.retain(|write| write.buffer != buffer);
         for (order, write) in (0..).zip(&mut self.writes) {
             write.order = order;
+        }
+        if self.is_empty() {
+            self.arena.reset();
         }
         self.staged_bytes = self.sizes().map(|(_, size)| size).sum();
     }

@@ -143,7 +143,8 @@ impl Heap {
     /// allocation, in place where it can. A move's `size` is the old size.
     ///
     /// The contents stay, up to the smaller size rounded up to 4 bytes. The rest is like a new
-    /// allocation. The frame has ended even if there turns out to be no room.
+    /// allocation. The frame has ended even if there turns out to be no room. A dedicated buffer
+    /// keeps its size when its allocation shrinks; [`replace`](Self::replace) gives it back.
     ///
     /// On WebGPU, a move that involves a new buffer gives [`Error::WouldBlock`](crate::Error):
     /// await [`flush`](Self::flush) and call again.

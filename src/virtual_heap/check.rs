@@ -90,7 +90,7 @@ impl PoolState {
                 let traits = Traits::of(block);
                 assert_eq!(bytes(block.offset) % traits.alignment().max(WORD), 0);
                 assert_eq!(bytes(block.offset) % u64::from(traits.stride.max(1)), 0);
-                assert_eq!(traits.has(Traits::DEDICATED), page.role == Role::Dedicated);
+                assert!(!traits.has(Traits::DEDICATED) || page.role == Role::Dedicated);
                 pinned += u32::from(traits.has(Traits::PINNED));
                 census.allocations += 1;
                 census.live_bytes += block.requested();

@@ -33,14 +33,35 @@ impl PoolState {
         }
     }
 
+    /// The kind of page that a request needs. A pool with a page size shares no other pages, as it
+    /// could never swap them for smaller ones.
+    fn role_for(&self, request: Request) -> Role {
+        let oversized = self.rules.page_size.is_some_and(|size| bytes(request.shape.size) > size);
+        if oversized || request.traits.has(Traits::DEDICATED) {
+            Role::Dedicated
+        } else {
+            Role::Open
+        }
+    }
+
+    /// Takes the whole of a page that a resize left to wait for its confirmation.
+    fn take_successor(&mut self, shape: Shape) -> Option<u32> {
+        let pages = &mut self.space.pages;
+        let waits =
+            |&&page: &&u32| (pages[page].role, pages[page].size) == (Role::Successor, shape.size);
+        let page = *self.space.emptied.iter().find(waits).filter(|_| !self.rules.is_one_page())?;
+        pages[page].role = Role::Dedicated;
+        Some(self.space.carve(self.space.last_block_of(page), shape))
+    }
+
     /// The size that the pool would like its next page to have, and the least that will do.
     fn next_page_size(&self, request: Request) -> (u64, u64) {
         let needed = bytes(request.shape.size);
-        if request.traits.has(Traits::DEDICATED) {
+        if self.role_for(request) == Role::Dedicated {
             return (needed, needed);
         }
         if let Some(size) = self.rules.page_size {
-            return (size.max(needed), size.max(needed));
+            return (size, size);
         }
         // While a pool is loading, growing fast keeps its buffers few, and soon makes each a whole
         // block of driver memory, the only kind that wgpu gives back. One that mostly replaces its
@@ -102,21 +123,24 @@ impl VirtualHeap {
                 limit: MAX_ALLOCATIONS,
             });
         }
-        if request.traits.has(Traits::DEDICATED) {
-            require(!pool.rules.is_one_page(), "dedicated", 1, "be false in a one-page pool")?;
-        } else if let Some(index) = pool.take_thoroughly(request.shape) {
+        let dedicated = traits.has(Traits::DEDICATED) && pool.rules.is_one_page();
+        require(!dedicated, "dedicated", 1, "be false in a one-page pool")?;
+        let found = match pool.role_for(request) {
+            Role::Dedicated => pool.take_successor(shape),
+            _ => pool.take_thoroughly(shape),
+        };
+        if let Some(index) = found {
             return Ok(index);
         }
 
         let (wanted, least) = pool.next_page_size(request);
         let (may_grow, granule) = (pool.may_grow(least), pool.rules.granule);
-        let room = self.room_for_pages() / granule * granule;
+        let room = self.room_for(wanted) / granule * granule;
         if may_grow && least <= room {
-            let size = wanted.min(room);
-            return self.grow(backing, id, size, request).or_else(|error| {
+            return self.grow(backing, id, room, request).or_else(|error| {
                 // The device may still have room for less, or once the idle pages are gone.
-                let modest = least.max(MIN_PAGE_BYTES).min(size);
-                match self.trim_on(backing) > 0 || modest < size {
+                let modest = least.max(MIN_PAGE_BYTES).min(room);
+                match self.trim_on(backing) > 0 || modest < room {
                     true => self.grow(backing, id, modest, request),
                     false => Err(error),
                 }
@@ -146,10 +170,7 @@ impl VirtualHeap {
         let pool = self.pools.get_mut(id)?;
         let ledger = &mut self.ledger;
         let context = &mut Context { ledger, backing };
-        let role = match request.traits.has(Traits::DEDICATED) {
-            true => Role::Dedicated,
-            false => Role::Open,
-        };
+        let role = pool.role_for(request);
         // The pool's idle pages are too small for what it is now asked for.
         if role == Role::Open || pool.rules.max_pages.is_some() {
             pool.destroy_idle_pages(Sweep::All, context);
@@ -162,10 +183,14 @@ impl VirtualHeap {
         Ok(pool.space.carve(pool.space.last_block_of(page), request.shape))
     }
 
-    /// The bytes of new pages that the budget allows once the idle pages are gone.
-    pub(super) fn room_for_pages(&self) -> u64 {
-        let idle = self.pools.iter().flat_map(PoolState::idle_pages);
-        self.ledger.headroom() + idle.map(|page| bytes(page.size)).sum::<u64>()
+    /// How much of a page of `size` bytes the budget allows once the idle pages are gone.
+    pub(super) fn room_for(&self, size: u64) -> u64 {
+        let mut idle = self.pools.iter().flat_map(PoolState::idle_pages);
+        let mut room = self.ledger.headroom();
+        while let Some(page) = idle.next().filter(|_| room < size) {
+            room += bytes(page.size);
+        }
+        room.min(size)
     }
 
     /// Destroys the idle pages if the budget needs that for a new page of `size` bytes.

@@ -49,7 +49,7 @@ pub(super) enum Sweep {
 
 impl PoolState {
     /// Adds a page of `size` bytes, which the budget has room for. If the backing fails, nothing
-    /// changes.
+    /// changes. The caller puts the page to use, or notes that it is empty.
     pub fn create_page(&mut self, size: u64, role: Role, context: &mut Context) -> Result<u32> {
         let buffer = context.backing.create_page(self.id, size)?;
         let space = &mut self.space;
@@ -68,7 +68,6 @@ impl PoolState {
             marks: Marks::EXEMPT,
         });
         space.file(space.last_block_of(page));
-        space.note_empty(page);
         space.capacity += u64::from(words);
         space.quick.scale_to(space.capacity);
         self.epoch += 1;

@@ -15,7 +15,7 @@ pub(super) enum Role {
     Closed,
     /// It belongs to one allocation.
     Dedicated,
-    /// It waits for its confirmation, to replace the page of a one-page pool.
+    /// It waits for its confirmation, to replace a dedicated page or that of a one-page pool.
     Successor,
 }
 

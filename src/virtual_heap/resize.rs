@@ -156,6 +156,11 @@ impl VirtualHeap {
             let pool = self.pools.get_mut(id)?;
             pool.space.blocks[destination].set_state(State::Planned);
             if let Err(error) = pool.prepare_copy(index, destination, backing) {
+                // The next attempt must find this buffer again, and not wait for yet another.
+                let page = &mut pool.space.pages[pool.space.blocks[destination].page];
+                if page.role == Role::Dedicated {
+                    page.role = Role::Successor;
+                }
                 pool.space.release(destination);
                 return Err(error);
             }
@@ -224,7 +229,7 @@ impl VirtualHeap {
         if let Some(page) = waiting.filter(|&page| bytes(pool.space.pages[page].size) == size) {
             return Ok(page);
         }
-        if size > self.room_for_pages() {
+        if self.room_for(size) < size {
             return Err(self.out_of_budget(size));
         }
         self.make_room(backing, size);
@@ -233,6 +238,7 @@ impl VirtualHeap {
         let context = &mut Context { ledger, backing };
         pool.destroy_idle_pages(Sweep::All, context);
         let page = pool.create_page(size, Role::Successor, context)?;
+        pool.space.note_empty(page);
         pool.mark_idle(context);
         Ok(page)
     }

@@ -46,7 +46,7 @@ pub struct PageSnapshot {
     pub number: u64,
     /// Its size in bytes.
     pub size: u64,
-    /// Whether it was requested as one allocation's own buffer.
+    /// Whether it is one allocation's own buffer, which is never shared.
     pub dedicated: bool,
     /// Its live allocations, by offset.
     pub allocations: Vec<AllocationSnapshot>,

@@ -9,7 +9,7 @@ use super::compact::Slide;
 use super::evacuate::Victim;
 use super::pass::{Amount, Pass};
 use super::trigger::Trigger;
-use crate::virtual_heap::lifecycle::Context;
+use crate::virtual_heap::lifecycle::{Context, Ledger};
 use crate::virtual_heap::pool::PoolState;
 use crate::{DefragmentationStrategy, Leftover, LeftoverReason};
 
@@ -55,6 +55,8 @@ pub(in crate::virtual_heap) struct Defragmenter {
     pub planned_size: u64,
     /// Under what conditions the last job found nothing more to do.
     settled: Option<Conditions>,
+    /// The headroom in the budget with which the last lap could have done more.
+    pub(super) awaited_headroom: Option<u64>,
     pub(super) trigger: Trigger,
 }
 
@@ -64,6 +66,7 @@ struct Conditions {
     changes: u64,
     strategy: DefragmentationStrategy,
     limit: Amount,
+    automatic: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -132,7 +135,7 @@ impl PoolState {
                 return job.wait();
             } else if job.lap.is_some() && self.choose_round(job, pass, context) {
                 Progress::Done
-            } else if !self.start_lap(job, pass) {
+            } else if !self.start_lap(job, pass, context.ledger) {
                 return Progress::Done;
             } else {
                 Progress::Done
@@ -146,9 +149,13 @@ impl PoolState {
     }
 
     /// Starts another lap, unless it could find nothing new.
-    fn start_lap(&mut self, job: &mut Job, pass: &Pass) -> bool {
-        let now =
-            Conditions { changes: self.changes(), strategy: pass.strategy, limit: pass.limit };
+    fn start_lap(&mut self, job: &mut Job, pass: &Pass, ledger: &Ledger) -> bool {
+        let now = Conditions {
+            changes: self.changes(),
+            strategy: pass.strategy,
+            limit: pass.limit,
+            automatic: pass.automatic,
+        };
         if job.lap == Some(now) {
             // Memory may come back without any change to the pool.
             let starved = self.leftovers().any(|left| left.reason == LeftoverReason::OutOfMemory);
@@ -156,13 +163,13 @@ impl PoolState {
             return false;
         }
         let done = match job.lap {
-            None => self.defragmenter.settled == Some(now),
+            None => self.defragmenter.settled == Some(now) && !self.has_awaited_headroom(ledger),
             Some(_) => job.laps == MAX_LAPS || pass.automatic && !self.is_wasteful(),
         };
         if done {
             return false;
         }
-        self.defragmenter.settled = None;
+        (self.defragmenter.settled, self.defragmenter.awaited_headroom) = (None, None);
         self.space.pages.for_each_mut(|page| {
             page.marks = Marks { received: page.marks.received, ..Marks::default() };
         });
@@ -170,6 +177,10 @@ impl PoolState {
         job.laps += 1;
         job.lap = Some(now);
         true
+    }
+
+    pub(super) fn has_awaited_headroom(&self, ledger: &Ledger) -> bool {
+        self.defragmenter.awaited_headroom.is_some_and(|awaited| ledger.headroom() >= awaited)
     }
 
     pub(super) fn is_confirmed(&self, context: &Context) -> bool {

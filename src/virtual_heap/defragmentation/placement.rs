@@ -237,7 +237,12 @@ impl PoolState {
             return Ok(None);
         }
         let size = self.replacement_size(bytes(needed), pass);
-        if size >= bytes(self.space.pages[draft.page].size) || size > context.ledger.headroom() {
+        if size >= bytes(self.space.pages[draft.page].size) {
+            return Err(LeftoverReason::NoRoom);
+        }
+        if size > context.ledger.headroom() {
+            let awaited = self.defragmenter.awaited_headroom.get_or_insert(size);
+            *awaited = size.min(*awaited);
             return Err(LeftoverReason::NoRoom);
         }
         let on_credit = self.space.capacity + size / WORD <= job.capacity;

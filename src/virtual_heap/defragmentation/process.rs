@@ -145,7 +145,7 @@ impl VirtualHeap {
         let context = &mut Context { ledger, backing };
         for pool in self.pools.chosen(descriptor.pool) {
             if pool.defragmenter.job.is_none() {
-                if !pool.is_worth_a_job(context.ledger.frame) {
+                if !pool.is_worth_a_job(context.ledger) {
                     continue;
                 }
                 pool.start_job(context.ledger.frame);
@@ -230,6 +230,12 @@ impl VirtualHeap {
         let report = self.process.report.get_or_insert_default();
         for pool in self.pools.chosen(self.process.descriptor.pool) {
             report.left.extend(pool.leftovers());
+            // What this process released itself is no reason for the next one to move anything.
+            let more = self.ledger.headroom().saturating_add(1);
+            pool.defragmenter
+                .awaited_headroom
+                .iter_mut()
+                .for_each(|bytes| *bytes = more.max(*bytes));
         }
         if !self.ledger.rehearsal {
             log::info!(

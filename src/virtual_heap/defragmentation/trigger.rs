@@ -1,6 +1,7 @@
 //! When `defragment` should start a job in a pool. Sizes are in words.
 
 use crate::virtual_heap::blocks::WORD;
+use crate::virtual_heap::lifecycle::Ledger;
 use crate::virtual_heap::pool::{PoolState, Tally};
 
 /// A job that has had no step for this many frames gives back what it has reserved.
@@ -121,7 +122,7 @@ impl PoolState {
     }
 
     /// Whether the pool's waste is worth the copying. Takes constant time.
-    pub(super) fn is_worth_a_job(&self, frame: u64) -> bool {
+    pub(super) fn is_worth_a_job(&self, ledger: &Ledger) -> bool {
         let trigger = &self.defragmenter.trigger;
         let (capacity, used) = (self.space.capacity, self.space.used);
         if trigger.refused.is_some() {
@@ -137,7 +138,8 @@ impl PoolState {
         trigger.last_job.is_none_or(|last| {
             let Regret { rest, trough } = trigger.regret.unwrap_or(Regret::NONE);
             let unloaded = fallen >= trigger.peak / 4 && used <= trough - trough / 4;
-            last.changes != self.changes() && (unloaded || frame - last.frame >= rest)
+            let news = last.changes != self.changes() || self.has_awaited_headroom(ledger);
+            news && (unloaded || ledger.frame - last.frame >= rest)
         })
     }
 }
