@@ -28,7 +28,7 @@ pub enum Error {
         budget: u64,
         /// The bytes in pages now.
         reserved: u64,
-        /// Freed bytes that the next `end_frame` makes reusable.
+        /// Freed bytes of the same pool that the next `end_frame` makes reusable.
         pending: u64,
         /// The bytes of pages that a default defragmentation would release, or `pending` if that
         /// is more. A frame's later refusals in a heap of over 4,096 allocations understate it by

@@ -32,7 +32,7 @@ pub use handle::{Allocation, PageId, Pool};
 pub use heap::{DefragmentationPass, Heap, Location, OwnedAllocation};
 pub use report::{DefragmentationReport, FrameReport, Leftover, LeftoverReason, Move, MoveReport};
 pub use virtual_heap::snapshot::{AllocationSnapshot, PageSnapshot, PoolSnapshot, Snapshot};
-pub use virtual_heap::statistics::{DetailedStatistics, Occupancy, PoolStatistics, Statistics};
+pub use virtual_heap::statistics::{DetailedStatistics, Occupancy, PoolOccupancy, Statistics};
 pub use virtual_heap::{VirtualHeap, VirtualLocation};
 
 #[cfg(all(doctest, feature = "gpu"))]

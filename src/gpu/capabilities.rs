@@ -2,7 +2,7 @@
 
 use super::scatter::{BINDING_ALIGNMENT, PARCEL_BYTES, WORKGROUP_SIZE};
 use super::version;
-use crate::virtual_heap::{PageLimits, WORD, bytes};
+use crate::virtual_heap::{PageLimits, Span, WORD, bytes};
 use crate::wgpu::{self, BufferUsages as Usages, DownlevelFlags};
 use crate::{Error, Result};
 
@@ -145,7 +145,7 @@ impl Capabilities {
     }
 
     /// The offset alignment and the size limit of each kind of binding that `usage` allows.
-    pub fn bindings(&self, usage: Usages) -> impl Iterator<Item = (u64, u64)> {
+    fn bindings(&self, usage: Usages) -> impl Iterator<Item = (u64, u64)> {
         let limits = &self.limits;
         let uniform =
             (limits.min_uniform_buffer_offset_alignment, limits.max_uniform_buffer_binding_size);
@@ -157,11 +157,18 @@ impl Capabilities {
             .map(|(_, (alignment, limit))| (alignment.into(), limit))
     }
 
-    /// What the size of a binding has to be a multiple of.
-    pub fn binding_unit(&self) -> u64 {
-        match self.flags.contains(DownlevelFlags::BUFFER_BINDINGS_NOT_16_BYTE_ALIGNED) {
-            true => WORD,
-            false => 16,
+    /// The size with which `size` bytes at `span`, in a pool of this usage, can be bound.
+    pub fn binding_size(&self, usage: Usages, span: Span, size: u64) -> Result<u64> {
+        let any_size = self.flags.contains(DownlevelFlags::BUFFER_BINDINGS_NOT_16_BYTE_ALIGNED);
+        let size = size.next_multiple_of(if any_size { WORD } else { 16 });
+        let aligned = |&(alignment, _): &(u64, u64)| bytes(span.offset).is_multiple_of(alignment);
+        let limit = self.bindings(usage).filter(aligned).map(|(_, limit)| limit).max();
+        match limit.filter(|_| size <= bytes(span.size)) {
+            Some(limit) if size <= limit => Ok(size),
+            Some(limit) => Err(Error::TooLarge { requested: size, limit }),
+            None => Err(Error::UnsupportedUsage {
+                reason: "a binding needs a UNIFORM or STORAGE pool, at its default alignment",
+            }),
         }
     }
 }

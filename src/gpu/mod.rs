@@ -15,16 +15,15 @@ pub mod testing;
 mod transfer;
 mod uploads;
 mod version;
+mod writing;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use batch::Batch;
 use buffers::{BufferKind, Status};
-use bytemuck::Pod;
-use capabilities::{Capabilities, Routes};
-use overlap::Origin;
+use capabilities::Capabilities;
 use pages::PageBuffers;
 use transfer::Transfer;
 use uploads::Uploads;
@@ -33,8 +32,8 @@ pub use fence::Fence;
 pub use readback::Readback;
 pub use version::wgpu;
 
-use crate::virtual_heap::{Backing, PageLimits, Span, WORD, bytes};
-use crate::{Error, HeapDescriptor, Pool, PoolDescriptor, Result, Statistics};
+use crate::virtual_heap::{Backing, PageLimits, Span};
+use crate::{HeapDescriptor, Pool, PoolDescriptor, Result, Statistics};
 
 /// Staging, scratch and arena memory goes when it has not been needed for this many frames.
 const IDLE_FRAMES: u64 = 64;
@@ -55,6 +54,8 @@ pub(crate) struct Gpu {
     transfer: Transfer,
     readback_bytes: Arc<AtomicU64>,
     frames_since_bounce: u64,
+    /// Whether an allocation was bound while writes were waiting, with no flush since.
+    bound_unflushed: AtomicBool,
 }
 
 impl Gpu {
@@ -78,6 +79,7 @@ impl Gpu {
             uploads,
             readback_bytes: Arc::default(),
             frames_since_bounce: 0,
+            bound_unflushed: false.into(),
         }
     }
 
@@ -104,69 +106,20 @@ impl Gpu {
         &self.pages[number].checked.raw
     }
 
+    /// The buffer of a page, for a caller who may use it whatever it holds.
+    pub fn lend(&self, number: u32) -> &wgpu::Buffer {
+        self.pages[number].lent.store(true, Ordering::Relaxed);
+        self.buffer(number)
+    }
+
     /// The size with which an allocation of `size` bytes at `span` can be bound.
     pub fn binding_size(&self, pool: Pool, span: Span, size: u64) -> Result<u64> {
-        let capabilities = &self.transfer.capabilities;
-        let size = size.next_multiple_of(capabilities.binding_unit());
-        let aligned = |&(alignment, _): &(u64, u64)| bytes(span.offset).is_multiple_of(alignment);
-        let limit =
-            capabilities.bindings(self.usage(pool)).filter(aligned).map(|(_, limit)| limit).max();
-        match limit.filter(|_| size <= bytes(span.size)) {
-            Some(limit) if size <= limit => Ok(size),
-            Some(limit) => Err(Error::TooLarge { requested: size, limit }),
-            None => Err(Error::UnsupportedUsage {
-                reason: "a binding needs a UNIFORM or STORAGE pool, at its default alignment",
-            }),
-        }
-    }
-
-    /// Queues `data`, padded with zeros to the size of `target`.
-    #[inline]
-    pub fn write(&mut self, target: Span, data: &[u8]) {
-        // Waiting costs a copy, and pays if the write can join a dispatch or its neighbour.
-        let Routes { max_scattered, max_small_write, .. } = self.transfer.capabilities.routes;
-        let waits = target.size <= max_small_write
-            && (target.size <= max_scattered || self.uploads.ends_at(target));
-        if target.size > 0 && !(waits && self.uploads.stage(target, data).is_ok()) {
-            self.write_past_arena(target, data);
-        }
-        if self.uploads.is_due(self.transfer.capabilities.routes.head_start) {
-            self.submit();
-        }
-    }
-
-    /// Copies a write straight to staging, or else to the queue, a piece at a time.
-    fn write_past_arena(&mut self, mut target: Span, mut data: &[u8]) {
-        loop {
-            let (page, transfer) = (&self.pages[target.buffer], &mut self.transfer);
-            let stage = || transfer.staging.write(&mut transfer.factory, data, bytes(target.size));
-            let (origin, at, length) = match page.is_ordinary().then(stage).flatten() {
-                Some(staged) => (Origin::Chunk(staged.chunk as u16), staged.offset, staged.length),
-                None => (Origin::Queue, 0, transfer.write_piece(page, target, data)),
-            };
-            let size = (length / WORD) as u32;
-            self.uploads.push(Span { size, ..target }, origin, (at / WORD) as u32);
-            if size == target.size {
-                return;
-            }
-            (target.offset, target.size) = (target.offset + size, target.size - size);
-            data = data.get(length as usize..).unwrap_or_default();
-            if self.uploads.is_due(self.transfer.capabilities.routes.head_start) {
-                self.submit();
-            }
-        }
-    }
-
-    /// Queues `count` zero values for `target`, and lends them out to be filled.
-    pub fn write_in_place<T: Pod>(&mut self, target: Span, count: usize) -> Result<&mut [T]> {
-        if self.uploads.exceeds_limit_with(bytes(target.size)) {
-            self.submit();
-        }
-        self.uploads.stage_in_place(target, count)
+        self.transfer.capabilities.binding_size(self.usage(pool), span, size)
     }
 
     /// Submits the waiting writes, then the listed copies, then the listed clears.
     pub fn submit(&mut self) {
+        *self.bound_unflushed.get_mut() = false;
         let Self { pages, batch, transfer, uploads, .. } = self;
         if !uploads.is_empty() {
             uploads.drain(|writes, arena| batch.send_writes(writes, arena, pages, transfer));
@@ -210,6 +163,11 @@ impl Gpu {
         self.transfer.trim();
         self.pages.destroy_scratch();
         self.batch = Batch::default();
+    }
+
+    /// Only for when all recorded commands have been submitted.
+    pub fn destroy_retired_pages(&mut self) {
+        self.pages.destroy_retired();
     }
 
     pub fn destroy_pages(&mut self) {
@@ -274,7 +232,10 @@ impl Backing for Gpu {
 impl Drop for Gpu {
     /// The pages are only dropped, since recorded commands may still use them.
     fn drop(&mut self) {
-        self.submit();
-        self.trim();
+        // A panic may have come from this very batch, and a second one would abort.
+        if !std::thread::panicking() {
+            self.submit();
+            self.trim();
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The buffers of the pages, and the scratch buffers through which data moves within one.
 
 use std::ops::Index;
+use std::sync::atomic::AtomicBool;
 
 use super::buffers::{BufferKind, CheckedBuffer, Factory, Status};
 use super::capabilities::Capabilities;
@@ -12,6 +13,8 @@ pub(super) struct PageBuffer {
     pub checked: CheckedBuffer,
     /// See [`Capabilities::is_index_only`].
     pub index_only: bool,
+    /// Whether the caller has had it as a whole page, and so may use it even while it is empty.
+    pub lent: AtomicBool,
 }
 
 impl PageBuffer {
@@ -30,27 +33,40 @@ pub(super) struct PageBuffers {
     unconfirmed: Vec<u32>,
     /// The scratch buffer for ordinary pages, and that for index-only ones.
     scratch: [Option<u32>; 2],
+    /// Lent pages that are gone from the layout, and that recorded commands may still use.
+    retired: Vec<wgpu::Buffer>,
 }
 
 impl PageBuffers {
     pub fn insert(&mut self, checked: CheckedBuffer, index_only: bool) -> u32 {
         let unconfirmed = checked.status == Status::Unconfirmed;
-        let number = self.buffers.insert(PageBuffer { checked, index_only }) as u32;
+        let number =
+            self.buffers.insert(PageBuffer { checked, index_only, lent: false.into() }) as u32;
         self.unconfirmed.extend(unconfirmed.then_some(number));
         number
     }
 
-    /// Frees the memory now: in a browser, dropping would leave that to the garbage collector.
+    /// Frees the memory now: in a browser, dropping would leave that to the garbage collector. A
+    /// lent page waits for [`Self::destroy_retired`].
     pub fn destroy(&mut self, number: u32) {
-        let buffer = self.buffers.remove(number as usize).checked;
-        buffer.raw.destroy();
-        if buffer.status == Status::Unconfirmed {
+        let PageBuffer { checked, lent, .. } = self.buffers.remove(number as usize);
+        if checked.status == Status::Unconfirmed {
             self.unconfirmed.retain(|&other| other != number);
         }
+        match lent.into_inner() {
+            true => self.retired.push(checked.raw),
+            false => checked.raw.destroy(),
+        }
+    }
+
+    /// Only for when all recorded commands have been submitted.
+    pub fn destroy_retired(&mut self) {
+        self.retired.drain(..).for_each(|buffer| buffer.destroy());
     }
 
     pub fn destroy_all(&mut self) {
         self.destroy_scratch();
+        self.destroy_retired();
         self.buffers.drain().for_each(|buffer| buffer.checked.raw.destroy());
         self.unconfirmed.clear();
     }

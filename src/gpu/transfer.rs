@@ -103,9 +103,16 @@ impl Transfer {
             Source::Host(words) => {
                 let data =
                     bytemuck::cast_slice(&words[range.origin as usize..][..range.size as usize]);
-                match target.is_ordinary() {
-                    true => self.upload(buffer, place, data),
-                    false => self.write_buffer(buffer, place, data),
+                // A submit between the pieces of a long range keeps staging within its bound.
+                for (piece, data) in (0..).zip(<[u8]>::chunks(data, MAX_CHUNK_BYTES as usize)) {
+                    if piece > 0 {
+                        self.submit();
+                    }
+                    let place = place + piece * MAX_CHUNK_BYTES;
+                    match target.is_ordinary() {
+                        true => self.upload(buffer, place, data),
+                        false => self.write_buffer(buffer, place, data),
+                    }
                 }
             }
             Source::Buffer(source) => {

@@ -67,7 +67,8 @@ impl Heap {
     /// heap's writes, and all that was submitted before this call.
     ///
     /// Unfinished readbacks may take 256 MiB, or more if there is only one. Past that, this waits
-    /// for the earlier ones, or in a browser gives [`Error::LimitReached`].
+    /// for the earlier ones, and gives [`Error::LimitReached`] if it cannot: in a browser, or while
+    /// they are unsubmitted.
     pub fn read(
         &mut self,
         allocation: Allocation,

@@ -26,6 +26,9 @@ impl Location<'_> {
     /// bound. Without a stride it is the offset in bytes. It saturates at `u32::MAX`, which no
     /// draw can reach.
     pub fn first_element(&self) -> u32 {
+        if self.stride == 0 {
+            log::warn!("first_element of an allocation with no stride is only its byte offset");
+        }
         u32::try_from(self.offset / self.stride.max(1)).unwrap_or(u32::MAX)
     }
 }
@@ -58,20 +61,23 @@ impl Heap {
         }))
     }
 
-    /// The pages of a pool, each with its buffer.
+    /// The pages of a pool, each with its buffer. The buffers can be used until the frame ends,
+    /// also if `trim` or a pass releases an empty one sooner.
     pub fn pages(&self, pool: Pool) -> Result<impl Iterator<Item = (PageId, &wgpu::Buffer)>> {
         let pages = self.layout.pages_with_buffers(pool)?;
-        Ok(pages.map(|(page, _, buffer)| (page, self.gpu.buffer(buffer))))
+        Ok(pages.map(|(page, _, buffer)| (page, self.gpu.lend(buffer))))
     }
 
     /// A number that rises whenever a location in the pool, or its set of pages, changes. Cached
-    /// bind groups, render bundles and indirect draws are right for as long as it stays the same.
+    /// bind groups, render bundles and indirect draws of live allocations are right for as long as
+    /// it stays the same. A free does not raise it.
     pub fn epoch(&self, pool: Pool) -> Result<u64> {
         self.layout.epoch(pool)
     }
 
     #[inline]
     fn bindable(&self, allocation: Allocation) -> Result<(Span, u64)> {
+        self.gpu.note_binding();
         match self.layout.span(allocation)? {
             (_, 0) => Err(Error::EmptyBinding),
             found => Ok(found),

@@ -86,6 +86,7 @@ impl Heap {
         self.layout.check_destroy_pool(pool)?;
         self.close_frame();
         self.layout.destroy_pool_on(&mut self.gpu, pool)?;
+        self.gpu.destroy_retired_pages();
         Ok(self.layout.take_report())
     }
 
@@ -209,6 +210,8 @@ impl Heap {
 
     /// Submits the waiting writes, and then the clears of freed ranges, before any is reused.
     fn release_frame(&mut self) {
+        self.gpu.warn_of_missing_flush();
+        self.gpu.destroy_retired_pages();
         self.free_dropped();
         self.settle();
         self.layout.release_frame(&mut self.gpu);
@@ -219,6 +222,7 @@ impl Heap {
     fn close_frame(&mut self) {
         self.release_frame();
         self.layout.expire(&mut self.gpu);
+        self.gpu.destroy_retired_pages();
     }
 }
 

@@ -142,7 +142,8 @@ impl Heap {
     /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and changes the size of an
     /// allocation, in place where it can. A move's `size` is the old size.
     ///
-    /// The contents stay, up to the smaller size rounded up to 4 bytes. The rest is like a new
+    /// The contents stay, up to the smaller size rounded up to 4 bytes, unless it is volatile and
+    /// moves. The rest is like a new
     /// allocation. The frame has ended even if there turns out to be no room. A dedicated buffer
     /// keeps its size when its allocation shrinks; [`replace`](Self::replace) gives it back.
     ///
@@ -172,6 +173,8 @@ impl Heap {
     /// Submits the listed copies. Destroying the pages that they empty is safe from then on.
     fn carry_out(&mut self, moves: Vec<Move>) -> MoveReport {
         self.gpu.submit();
-        self.layout.report_moves(&mut self.gpu, moves)
+        let report = self.layout.report_moves(&mut self.gpu, moves);
+        self.gpu.destroy_retired_pages();
+        report
     }
 }

@@ -135,12 +135,16 @@ impl VirtualHeap {
 
         let (wanted, least) = pool.next_page_size(request);
         let (may_grow, granule) = (pool.may_grow(least), pool.rules.granule);
-        let room = self.room_for(wanted) / granule * granule;
+        let room = self.room_for(2 * wanted);
         if may_grow && least <= room {
-            return self.grow(backing, id, room, request).or_else(|error| {
+            // Room to grow takes half of what the budget has left at most, so that other pools,
+            // and the swaps of defragmentation, still find some.
+            let share = (room / 2).max(MIN_PAGE_BYTES).min(room) / granule * granule;
+            let size = share.clamp(least, wanted);
+            return self.grow(backing, id, size, request).or_else(|error| {
                 // The device may still have room for less, or once the idle pages are gone.
-                let modest = least.max(MIN_PAGE_BYTES).min(room);
-                match self.trim_on(backing) > 0 || modest < room {
+                let modest = least.max(MIN_PAGE_BYTES).min(size);
+                match self.trim_on(backing) > 0 || modest < size {
                     true => self.grow(backing, id, modest, request),
                     false => Err(error),
                 }
@@ -155,7 +159,7 @@ impl VirtualHeap {
         pool.note_refusal(shape.size);
         match pool.rules.max_pages {
             Some(max_pages) if !may_grow => Err(pool.full(request.size(), max_pages)),
-            _ => Err(self.out_of_budget(request.size())),
+            _ => Err(self.out_of_budget(id, request.size())),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Everything that needs no device: which bytes belong to whom, and what should move.
 
+#[cfg(feature = "gpu")]
+mod backed;
 mod backing;
 mod bins;
 mod blocks;
@@ -7,8 +9,6 @@ mod blocks;
 mod check;
 mod defragmentation;
 mod growth;
-#[cfg(feature = "gpu")]
-mod hooks;
 mod lifecycle;
 mod pages;
 mod pool;

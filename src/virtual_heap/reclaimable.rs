@@ -3,7 +3,7 @@
 use super::VirtualHeap;
 use super::blocks::bytes;
 use super::pool::PoolState;
-use crate::{DefragmentationDescriptor, Error};
+use crate::{DefragmentationDescriptor, Error, Pool};
 
 /// With more allocations than this, a dry run is too slow to repeat for each refusal of a frame.
 const MAX_ALLOCATIONS_TO_REHEARSE_OFTEN: u64 = 4096;
@@ -29,8 +29,8 @@ pub(super) struct Releasable {
 
 impl VirtualHeap {
     #[cold]
-    pub(super) fn out_of_budget(&mut self, requested: u64) -> Error {
-        let pending = self.statistics().pending_bytes;
+    pub(super) fn out_of_budget(&mut self, pool: Pool, requested: u64) -> Error {
+        let pending = self.pool_statistics(pool).map_or(0, |totals| totals.pending_bytes);
         Error::OutOfBudget {
             requested,
             budget: self.ledger.budget,

@@ -230,7 +230,7 @@ impl VirtualHeap {
             return Ok(page);
         }
         if self.room_for(size) < size {
-            return Err(self.out_of_budget(size));
+            return Err(self.out_of_budget(id, size));
         }
         self.make_room(backing, size);
         let pool = self.pools.get_mut(id)?;

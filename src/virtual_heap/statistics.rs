@@ -45,13 +45,13 @@ pub struct DetailedStatistics {
     /// The whole heap.
     pub total: Statistics,
     /// Each pool.
-    pub pools: Vec<PoolStatistics>,
+    pub pools: Vec<PoolOccupancy>,
 }
 
 /// One pool of [`DetailedStatistics`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct PoolStatistics {
+pub struct PoolOccupancy {
     /// The pool.
     pub pool: Pool,
     /// Its label.
@@ -202,7 +202,7 @@ impl VirtualHeap {
                 total.add(&occupancy);
                 (pool.page_id(slot), occupancy)
             });
-            PoolStatistics {
+            PoolOccupancy {
                 pool: pool.id,
                 label: pool.rules.label.clone(),
                 pages: pages.collect(),

@@ -7,7 +7,7 @@ use wgpu_heap::testing::{BufferKind, Route};
 use wgpu_heap::{Error, Heap, HeapDescriptor, Pool, PoolDescriptor, wgpu};
 
 use crate::fixture::*;
-use crate::rig::{Rig, Usages, apply, device_test};
+use crate::rig::{IN_BROWSER, Rig, Usages, apply, device_test};
 
 fn with_budget(rig: &Rig, budget: u64, descriptor: &PoolDescriptor) -> (Heap, Pool) {
     let mut heap = rig.heap_with(&HeapDescriptor { budget: Some(budget), ..Default::default() });
@@ -140,4 +140,25 @@ async fn a_pool_outgrows_the_buffer_limit_and_one_allocation_cannot(rig: &mut Ri
 
     all.into_iter().for_each(|allocation| heap.free(allocation).unwrap());
     assert_eq!(heap.statistics().live_bytes, 0);
+}
+
+#[apply(device_test)]
+async fn limits_that_rule_the_shader_out_leave_the_other_routes(rig: &mut Rig) {
+    let lower: [fn(&mut wgpu::Limits); 2] = [
+        |limits| limits.min_storage_buffer_offset_alignment = 512,
+        |limits| limits.max_buffers_and_acceleration_structures_per_shader_stage = 2,
+    ];
+    // Browsers accept neither limit.
+    for lower in lower.map(|lower| if IN_BROWSER { |_: &mut _| {} } else { lower }) {
+        rig.reopen(|mut limits| {
+            lower(&mut limits);
+            limits
+        })
+        .await;
+        let (mut heap, pool) = rig.heap_with_pages(MIB);
+        let mut live = blocks(&mut heap, pool, 1000, 64);
+        settle(&mut heap).await;
+        live.iter_mut().skip(4).step_by(2).for_each(|block| block.rewrite(&mut heap));
+        rig.assert_intact(&mut heap, &live).await;
+    }
 }

@@ -1,6 +1,6 @@
 //! Resizing allocations and one-page pools.
 
-use wgpu_heap::{Error, Heap, Pool, PoolDescriptor};
+use wgpu_heap::{AllocationDescriptor, Error, Heap, Pool, PoolDescriptor};
 
 use crate::fixture::*;
 use crate::rig::{Region, Rig, Usages, apply, device_test};
@@ -84,4 +84,34 @@ async fn a_one_page_pool_grows_and_shrinks_with_its_contents(rig: &Rig) {
             Error::TooLarge { requested: 8192, .. }
         );
     }
+}
+
+#[apply(device_test)]
+async fn dedicated_buffers_grow_once_their_successors_are_confirmed(rig: &Rig) {
+    let (mut heap, pool) = rig.heap_with_pages(4 * KIB);
+    heap.faults().late = true;
+    let bytes = unique_bytes(KIB);
+    let own =
+        AllocationDescriptor { dedicated: true, contents: Some(&bytes), ..Default::default() };
+    let handle = heap.allocate_with(pool, &own).unwrap();
+    let mut live = [Block { handle, bytes }, block(&mut heap, pool, 8 * KIB)];
+    settle(&mut heap).await;
+    for (block, size) in live.iter_mut().zip([2 * KIB, 16 * KIB]) {
+        assert_eq!(resize(&mut heap, block, size).await, 1);
+    }
+    assert_eq!(created(&mut heap, wgpu_heap::testing::BufferKind::Page), 4);
+    rig.assert_intact(&mut heap, &live).await;
+}
+
+#[apply(device_test)]
+async fn an_empty_page_that_was_listed_outlives_trim_until_the_frame_ends(rig: &Rig) {
+    let mut heap = rig.heap();
+    let (pool, live) = one_page(&mut heap, Usages::VERTEX).await;
+    free_all(&mut heap, live);
+    heap.end_frame();
+    let page = heap.pages(pool).unwrap().next().unwrap().1.clone();
+    assert_eq!(heap.trim(), 16 * KIB);
+    assert!(!rig.is_destroyed(&page).await);
+    heap.end_frame();
+    assert!(rig.is_destroyed(&page).await);
 }

@@ -208,3 +208,33 @@ async fn adjacent_uploads_of_any_length_merge(rig: &Rig) {
         );
     }
 }
+
+#[apply(device_test)]
+async fn the_gaps_between_writes_in_place_count_against_the_limit(rig: &Rig) {
+    let limit = 128 * KIB;
+    let mut heap =
+        rig.heap_with(&HeapDescriptor { max_pending_upload_bytes: limit, ..Default::default() });
+    let pool = heap.create_pool(&Default::default()).unwrap();
+    let mut live = [zeros(&mut heap, pool, 16 * KIB)];
+    live[0].bytes = unique_bytes(16 * KIB);
+    for (offset, word) in (0..).step_by(4).zip(live[0].bytes.chunks(4)) {
+        heap.write_in_place::<u8>(live[0].handle, offset, 4).unwrap().copy_from_slice(word);
+    }
+    assert!(heap.statistics().arena_bytes <= limit + 64 * KIB);
+    rig.assert_intact(&mut heap, &live).await;
+}
+
+#[apply(device_test)]
+async fn a_write_in_place_far_beyond_the_limit_lands_before_later_writes(rig: &Rig) {
+    let mut heap =
+        rig.heap_with(&HeapDescriptor { max_pending_upload_bytes: KIB, ..Default::default() });
+    let pool = heap.create_pool(&Default::default()).unwrap();
+    let mut live = [zeros(&mut heap, pool, 10 * MIB)];
+    let Block { handle, bytes } = &mut live[0];
+    *bytes = unique_bytes(10 * MIB);
+    heap.write_in_place::<u8>(*handle, 0, bytes.len()).unwrap().copy_from_slice(bytes);
+    heap.write(*handle, 0, &[7u8; 256]).unwrap();
+    bytes[..256].fill(7);
+    assert!(heap.statistics().arena_bytes < 11 * MIB);
+    rig.assert_intact(&mut heap, &live).await;
+}

@@ -20,10 +20,10 @@ fn recoverable(heap: &mut Fixture, size: u64) -> (u64, u64) {
 }
 
 #[test]
-fn the_last_page_shrinks_so_that_the_whole_budget_is_usable() {
+fn the_last_pages_shrink_so_that_the_whole_budget_is_usable() {
     let mut heap = Fixture::with_budget(600 * KIB + 3, PoolDescriptor::default());
     heap.fill(600, KIB);
-    assert_eq!(heap.page_sizes(), [256 * KIB, 344 * KIB]);
+    assert_eq!(heap.page_sizes(), [256 * KIB, 256 * KIB, 88 * KIB]);
     assert_eq!(
         heap.refusal(|heap| heap.try_add(1)),
         Error::OutOfBudget {
@@ -110,13 +110,49 @@ fn a_heap_at_its_budget_can_still_be_compacted() {
 #[test]
 fn a_page_is_swapped_only_if_the_budget_has_room_for_both() {
     for (spare, reserved) in [(256 * KIB, 256 * KIB), (256 * KIB - 4, 4 * MIB)] {
-        let mut heap = Fixture::with_budget(4 * MIB + spare, PoolDescriptor::default());
-        let [large, _] = [2 * MIB, KIB].map(|size| heap.add(size));
-        heap.release(&[large]);
+        let (mut heap, _) = crowded_by_a_buffer(spare);
         let left = heap.run(Default::default()).reasons();
-        assert_eq!(heap.reserved(), reserved);
+        assert_eq!(heap.reserved(), reserved + 4 * MIB - spare);
         assert_eq!(left.contains(&LeftoverReason::NoRoom), reserved == 4 * MIB);
     }
+}
+
+/// A nearly empty page of 4 MiB, and another pool's buffer that leaves `spare` bytes of the budget.
+fn crowded_by_a_buffer(spare: u64) -> (Fixture, Allocation) {
+    let mut heap = Fixture::with_budget(8 * MIB, PoolDescriptor::default());
+    let [large, _] = [2 * MIB, KIB].map(|size| heap.add(size));
+    heap.release(&[large]);
+    heap.switch_to(PoolDescriptor::default());
+    let buffer = heap.add_with(AllocationDescriptor { dedicated: true, ..sized(4 * MIB - spare) });
+    (heap, buffer)
+}
+
+#[test]
+fn a_swap_that_lacked_room_is_made_once_another_pool_gives_some_back() {
+    let (mut heap, buffer) = crowded_by_a_buffer(0);
+    assert_eq!(heap.run(Default::default()).report.allocations_moved, 0);
+    heap.release(&[buffer]);
+    heap.run(Default::default());
+    assert_eq!(heap.reserved(), 256 * KIB);
+}
+
+#[test]
+fn room_to_grow_leaves_half_of_the_budget_to_other_pools() {
+    let mut heap = Fixture::with_budget(64 * MIB, PoolDescriptor::default());
+    heap.add(17 * MIB);
+    assert_eq!(heap.reserved(), 32 * MIB);
+    heap.switch_to(PoolDescriptor::default());
+    heap.add(32 * MIB);
+}
+
+#[test]
+fn the_frees_of_another_pool_that_empty_no_page_are_not_reclaimable() {
+    let mut heap = Fixture::with_budget(4 * MIB, pages_of(4 * MIB));
+    let [large, _] = [2 * MIB, KIB].map(|size| heap.add(size));
+    heap.free(large).unwrap();
+    heap.switch_to(PoolDescriptor::default());
+    let error = heap.refusal(|heap| heap.try_add(KIB));
+    assert!(matches!(error, Error::OutOfBudget { pending: 0, reclaimable: 0, .. }), "{error}");
 }
 
 #[test]

@@ -125,9 +125,20 @@ fn trim_spares_a_page_that_this_frames_commands_may_use() {
 
 #[test]
 fn growing_releases_the_kept_pages_that_were_too_small() {
-    let mut heap = Fixture::drawn(&["aa", ".."]);
-    heap.add(3 * KIB);
-    assert_eq!(heap.picture(), ["aa", "+++"]);
+    let mut heap = Fixture::new(PoolDescriptor::default());
+    let small = heap.add(KIB);
+    heap.release(&[small]);
+    heap.add(MIB);
+    assert_eq!(heap.page_sizes(), [2 * MIB]);
+}
+
+#[test]
+fn a_buffer_larger_than_the_page_size_is_never_shared() {
+    let mut heap = Fixture::new(pages_of(2 * KIB));
+    let large = heap.add(MIB);
+    heap.release(&[large]);
+    heap.add(KIB);
+    assert_eq!(heap.page_sizes(), [2 * KIB]);
 }
 
 #[test]

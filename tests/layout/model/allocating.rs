@@ -42,11 +42,12 @@ impl Model {
         assert_eq!(location.stride, self.stride(pool, descriptor));
         assert_eq!(location.offset % self.step(pool, descriptor), 0, "{descriptor:?}");
         self.taken.insert(self.range(location));
-        let dedicated = &mut self.pool(pool).dedicated;
-        if descriptor.dedicated {
-            dedicated.insert(location.page);
+        let pool = self.pool(pool);
+        let oversized =
+            pool.descriptor.page_size.is_some_and(|size| pool.footprint(descriptor.size) > size);
+        if descriptor.dedicated || oversized {
+            pool.dedicated.insert(location.page);
         }
-        assert_eq!(dedicated.contains(&location.page), descriptor.dedicated);
         location
     }
 
@@ -89,12 +90,20 @@ impl Model {
             return assert_eq!(error, Error::PoolFull { requested, max_pages, capacity, free });
         }
         let least = pool.descriptor.page_size.filter(|_| !request.dedicated).unwrap_or(0);
-        self.check_out_of_budget(error, requested, pool.footprint(requested).max(least));
+        self.check_out_of_budget(id, error, requested, pool.footprint(requested).max(least));
     }
 
-    pub(super) fn check_out_of_budget(&self, error: Error, requested: u64, page_size: u64) {
+    pub(super) fn check_out_of_budget(
+        &self,
+        pool: Pool,
+        error: Error,
+        requested: u64,
+        page_size: u64,
+    ) {
         let budget = self.budget.unwrap_or_else(|| panic!("there is no budget, but: {error}"));
-        let (reserved, pending) = (self.reserved(), self.pending_bytes());
+        let reserved = self.reserved();
+        let own = self.pending.iter().filter(|range| range.page.pool() == pool);
+        let pending = own.map(|range| range.size).sum::<u64>();
         assert!(reserved + page_size > budget, "there is room, but: {error}");
         let estimate = self.heap.estimate_defragmentation(&Default::default()).unwrap();
         let mut reclaimable = pending.max(estimate.bytes_released);

@@ -163,10 +163,6 @@ impl Model {
         self.pools.values().map(PoolRecord::reserved).sum()
     }
 
-    fn pending_bytes(&self) -> u64 {
-        self.pending.iter().map(|range| range.size).sum()
-    }
-
     fn end_frame(&mut self) {
         self.pending.drain(..).for_each(|range| self.taken.remove(range));
         self.recorded.clear();

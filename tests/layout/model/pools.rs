@@ -142,7 +142,7 @@ impl Model {
             self.end_frame();
             let Ok(report) = result else {
                 self.follow_pages();
-                return self.check_out_of_budget(result.unwrap_err(), size, size);
+                return self.check_out_of_budget(pool, result.unwrap_err(), size, size);
             };
             assert_eq!(report.moves.len(), if resized { records.len() } else { 0 });
             self.pool(pool).descriptor.page_size = Some(size);

@@ -1,4 +1,4 @@
-//! The look-ups that only a heap with real buffers needs.
+//! The calls that only a heap with real buffers needs.
 
 use super::VirtualHeap;
 use super::backing::{Backing, Span};

@@ -1,0 +1,80 @@
+//! Where a write waits for its flush: in the arena, in staging, or on the queue.
+
+use std::sync::Once;
+use std::sync::atomic::Ordering;
+
+use bytemuck::Pod;
+
+use super::Gpu;
+use super::capabilities::Routes;
+use super::overlap::Origin;
+use crate::Result;
+use crate::virtual_heap::{Span, WORD, bytes};
+
+impl Gpu {
+    /// Queues `data`, padded with zeros to the size of `target`.
+    #[inline]
+    pub fn write(&mut self, target: Span, data: &[u8]) {
+        // Waiting costs a copy, and pays if the write can join a dispatch or its neighbour.
+        let Routes { max_scattered, max_small_write, .. } = self.transfer.capabilities.routes;
+        let waits = target.size <= max_small_write
+            && (target.size <= max_scattered || self.uploads.ends_at(target));
+        if target.size > 0 && !(waits && self.uploads.stage(target, data).is_ok()) {
+            self.write_past_arena(target, data);
+        }
+        if self.uploads.is_due(self.transfer.capabilities.routes.head_start) {
+            self.submit();
+        }
+    }
+
+    /// Copies a write straight to staging, or else to the queue, a piece at a time.
+    fn write_past_arena(&mut self, mut target: Span, mut data: &[u8]) {
+        loop {
+            let (page, transfer) = (&self.pages[target.buffer], &mut self.transfer);
+            let stage = || transfer.staging.write(&mut transfer.factory, data, bytes(target.size));
+            let (origin, at, length) = match page.is_ordinary().then(stage).flatten() {
+                Some(staged) => (Origin::Chunk(staged.chunk as u16), staged.offset, staged.length),
+                None => (Origin::Queue, 0, transfer.write_piece(page, target, data)),
+            };
+            let size = (length / WORD) as u32;
+            self.uploads.push(Span { size, ..target }, origin, (at / WORD) as u32);
+            if size == target.size {
+                return;
+            }
+            (target.offset, target.size) = (target.offset + size, target.size - size);
+            data = data.get(length as usize..).unwrap_or_default();
+            if self.uploads.is_due(self.transfer.capabilities.routes.head_start) {
+                self.submit();
+            }
+        }
+    }
+
+    /// Queues `count` zero values for `target`, and lends them out to be filled.
+    pub fn write_in_place<T: Pod>(&mut self, target: Span, count: usize) -> Result<&mut [T]> {
+        if self.uploads.exceeds_limit_with(bytes(target.size)) {
+            self.submit();
+        }
+        self.uploads.stage_in_place(target, count)
+    }
+
+    /// For when the caller gets a range to record a command with.
+    #[inline]
+    pub fn note_binding(&self) {
+        if !self.uploads.is_empty() {
+            self.bound_unflushed.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// For when the caller says that all is submitted. It cannot be an error, since the commands
+    /// may have used none of what was written.
+    pub fn warn_of_missing_flush(&mut self) {
+        static WARNING: Once = Once::new();
+        if *self.bound_unflushed.get_mut() {
+            WARNING.call_once(|| {
+                log::warn!(
+                    "commands were submitted ahead of the heap's writes; call `flush` first"
+                );
+            });
+        }
+    }
+}
