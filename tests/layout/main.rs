@@ -10,14 +10,17 @@ mod fixture;
 mod model;
 
 mod arena;
+mod bookkeeping;
 mod budget;
 mod edges;
 mod handles;
 mod host_memory;
 mod inspection;
+mod interference;
 mod logging;
 mod pages;
 mod placement;
+mod planning;
 mod process;
 #[cfg(not(target_family = "wasm"))]
 mod random_programs;
