@@ -57,25 +57,33 @@ impl Space {
     ///
     /// Closing a page leaves its holes in their bins; they are parked here, as they turn up.
     pub fn search(&mut self, shape: Shape, probes: usize) -> Option<u32> {
-        self.first_open(|space| space.bins.search(&mut space.blocks, shape, probes))
-    }
-
-    /// Finds a hole in an open page as an allocation would.
-    #[inline(always)]
-    pub fn search_briefly(&mut self, shape: Shape) -> Option<u32> {
-        self.first_open(|space| space.bins.find(&space.blocks, shape))
-    }
-
-    #[inline(always)]
-    fn first_open(&mut self, find: impl Fn(&mut Self) -> Option<u32>) -> Option<u32> {
         loop {
-            let hole = find(self)?;
-            if self.is_open(hole) {
+            let hole = self.bins.search(&mut self.blocks, shape, probes)?;
+            if !self.park_if_closed(hole) {
                 return Some(hole);
             }
+        }
+    }
+
+    /// Finds a hole in an open page as an allocation would, or else by a thorough search.
+    #[inline(always)]
+    pub fn search_briefly(&mut self, shape: Shape) -> Option<u32> {
+        while let Some(hole) = self.bins.find(&self.blocks, shape) {
+            if !self.park_if_closed(hole) {
+                return Some(hole);
+            }
+        }
+        self.search(shape, usize::MAX)
+    }
+
+    #[inline(always)]
+    fn park_if_closed(&mut self, hole: u32) -> bool {
+        let closed = !self.is_open(hole);
+        if closed {
             self.bins.remove(&mut self.blocks, hole);
             self.bins.insert(&mut self.blocks, hole, PARKED);
         }
+        closed
     }
 
     #[inline(always)]

@@ -16,7 +16,7 @@ use crate::virtual_heap::request::Shape;
 /// How many passes' worth of moves are planned together. Packing is tighter the more blocks are
 /// sorted at once, and the pass that plans them takes longer.
 const BATCH_PASSES: u64 = 4;
-/// How many holes of a bin a block tries before it takes a larger one.
+/// How many holes of a bin a run tries before it takes a larger one.
 const PROBES: usize = 4;
 
 /// The fewest blocks of one shape that are worth putting in order.
@@ -88,7 +88,7 @@ impl PoolState {
     /// Lists a victim's allocations, or reopens it if one of them cannot move.
     fn draft(&mut self, victim: &Victim, pass: &Pass) -> Option<Draft> {
         let page = self.space.pages.slot(victim.page)?;
-        let mut steps = Vec::with_capacity(64);
+        let mut steps = Vec::with_capacity(256);
         let mut amount = Amount::default();
         let mut stuck = None;
         self.space.abandon_holes(page, |index, block| {
@@ -184,8 +184,7 @@ impl PoolState {
                 if draft.failed {
                     continue;
                 }
-                let hole = self.space.search_briefly(turn.shape);
-                match hole.or_else(|| self.space.search(turn.shape, usize::MAX)) {
+                match self.space.search_briefly(turn.shape) {
                     Some(hole) => self.reserve(&mut draft.steps[turn.at as usize], hole),
                     None => unplaced(self, draft),
                 }

@@ -80,8 +80,7 @@ impl PoolState {
     fn open_pages_by_cost(&self) -> Vec<u32> {
         // A fixed charge for each page makes a large one go before a small one that is as full.
         let cost = |page: &Page| {
-            ((u128::from(page.used) + u128::from(MIN_PAGE_BYTES / WORD)) << 32)
-                / u128::from(page.size)
+            ((u64::from(page.used) + MIN_PAGE_BYTES / WORD) << 30) / u64::from(page.size)
         };
         let open = self.space.pages.iter().filter(|(_, page)| page.role == Role::Open);
         let mut pages: Vec<_> = open.map(|(slot, page)| (cost(page), slot)).collect();
