@@ -56,9 +56,9 @@ impl PoolState {
 
         assert_eq!(census.allocations, self.allocation_count());
         assert_eq!(census.live_bytes, self.live_bytes());
-        assert_eq!(census.pending, self.pending.iter().copied().collect());
-        assert_eq!(census.pending.len(), self.pending.len());
-        assert_eq!(census.pending_size, self.pending_size);
+        assert_eq!(census.pending, self.pending.blocks.iter().copied().collect());
+        assert_eq!(census.pending.len(), self.pending.blocks.len());
+        assert_eq!(census.pending_size, self.pending.size);
         assert_eq!(census.planned_size, self.defragmenter.planned_size);
         assert_eq!(census.holes, self.count_binned_holes());
         assert_eq!(census.cached, self.count_cached_blocks());

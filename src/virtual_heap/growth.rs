@@ -85,7 +85,7 @@ impl PoolState {
 
     /// The words that no live allocation occupies.
     pub fn unused_size(&self) -> u64 {
-        self.space.capacity + self.pending_size + self.defragmenter.planned_size - self.space.used
+        self.space.capacity + self.pending.size + self.defragmenter.planned_size - self.space.used
     }
 
     /// Whether the pool can have a page of `size` bytes once its idle ones are gone.
@@ -115,9 +115,9 @@ impl VirtualHeap {
         shape: Shape,
         traits: Traits,
     ) -> Result<u32> {
-        let request = Request { shape, traits };
+        let request = Request::new(shape, traits);
         let pool = self.pools.get_mut(id)?;
-        if pool.allocation_count() + pool.pending.len() as u64 >= MAX_ALLOCATIONS {
+        if pool.allocation_count() + pool.pending.blocks.len() as u64 >= MAX_ALLOCATIONS {
             return Err(Error::LimitReached {
                 what: "allocations in a pool",
                 limit: MAX_ALLOCATIONS,
@@ -158,8 +158,8 @@ impl VirtualHeap {
         }
         pool.note_refusal(shape.size);
         match pool.rules.max_pages {
-            Some(max_pages) if !may_grow => Err(pool.full(request.size(), max_pages)),
-            _ => Err(self.out_of_budget(id, request.size())),
+            Some(max_pages) if !may_grow => Err(pool.full(request.size, max_pages)),
+            _ => Err(self.out_of_budget(id, request.size)),
         }
     }
 

@@ -139,7 +139,7 @@ impl PoolState {
         self.withdraw_plans();
         self.space.drain_quick_lists();
         let blocks = &self.space.blocks;
-        self.pending.retain(|&index| blocks[index].page != page);
+        self.pending.blocks.retain(|&index| blocks[index].page != page);
 
         let used = |(index, block): (u32, &Block)| {
             (block.is(State::Live) || block.is(State::Pending)).then_some(index)
@@ -153,7 +153,7 @@ impl PoolState {
                 self.space.blocks[index].set_state(State::Failed);
                 index = heir;
             } else {
-                self.pending_size -= u64::from(block.size);
+                self.pending.size -= u64::from(block.size);
             }
             self.space.release(index);
         }

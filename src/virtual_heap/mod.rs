@@ -259,7 +259,9 @@ impl VirtualHeap {
         let inferred = element_size != 0 && pool.rules.stride == 0;
         let stride = if inferred { element_size } else { descriptor.stride };
         let mut request = pool.rules.request(&AllocationDescriptor { stride, ..*descriptor })?;
-        request.traits.set(Traits::INFERRED_STRIDE, inferred);
+        if inferred {
+            request.traits.set(Traits::INFERRED_STRIDE, true);
+        }
         let (mut index, mut stamp) = match descriptor.dedicated {
             true => (NONE, 0),
             false => pool.allocate_quickly(request),

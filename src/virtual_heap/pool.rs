@@ -11,19 +11,36 @@ use crate::{Allocation, Error, Move, PageId, Pool, Result};
 /// A running total of allocations. It wraps, as only differences matter.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally {
-    count: u64,
+    /// Narrower than `bytes`, or the compiler joins the two additions into six vector operations.
+    count: u32,
     pub bytes: u64,
 }
 
 impl Tally {
     #[inline]
     pub fn add(&mut self, bytes: u64) {
-        self.count += 1;
+        self.count = self.count.wrapping_add(1);
         self.bytes = self.bytes.wrapping_add(bytes);
     }
 
     pub fn bytes_since(self, earlier: Self) -> u64 {
         self.bytes.wrapping_sub(earlier.bytes)
+    }
+}
+
+/// The blocks freed in this frame, and their size in words.
+#[derive(Clone, Default)]
+pub(super) struct Pending {
+    pub blocks: Vec<u32>,
+    pub size: u64,
+}
+
+impl Pending {
+    #[inline(always)]
+    fn add(&mut self, index: u32, block: &mut Block) {
+        block.set_state(State::Pending);
+        self.size += u64::from(block.size);
+        self.blocks.push(index);
     }
 }
 
@@ -34,9 +51,7 @@ pub(super) struct PoolState {
     pub space: Space,
     /// By block index, and only as long as the tagged blocks need.
     tags: Vec<u64>,
-    /// The blocks freed in this frame, and their size in words.
-    pub pending: Vec<u32>,
-    pub pending_size: u64,
+    pub pending: Pending,
     /// All that was ever allocated and freed. They are apart so that an allocation need not wait
     /// for the cache miss of the free before it.
     pub allocated: Tally,
@@ -56,8 +71,7 @@ impl PoolState {
             rules,
             space: Space::new(),
             tags: Vec::new(),
-            pending: Vec::new(),
-            pending_size: 0,
+            pending: Pending::default(),
             allocated: Tally::default(),
             freed: Tally::default(),
             tallies_at_growth: Default::default(),
@@ -68,7 +82,7 @@ impl PoolState {
     }
 
     pub fn allocation_count(&self) -> u64 {
-        self.allocated.count - self.freed.count
+        self.allocated.count.wrapping_sub(self.freed.count).into()
     }
 
     /// The requested bytes of the live allocations.
@@ -76,9 +90,9 @@ impl PoolState {
         self.allocated.bytes_since(self.freed)
     }
 
-    /// Rises with every change that the caller makes to the pool.
+    /// Differs after every change that the caller makes to the pool.
     pub fn changes(&self) -> u64 {
-        self.allocated.count + self.freed.count + self.edited
+        u64::from(self.allocated.count) + u64::from(self.freed.count) + self.edited
     }
 
     pub fn name(&self) -> &str {
@@ -128,9 +142,10 @@ impl PoolState {
     /// the index [`NONE`], because an `Option` of them would be returned through memory.
     #[inline(always)]
     pub fn allocate_quickly(&mut self, request: Request) -> (u32, u32) {
-        let Request { shape, traits } = request;
-        if let Some(index) = self.space.take_cached(shape) {
-            (index, self.activate(index, request))
+        let Request { shape, traits, size } = request;
+        if let Some((index, block)) = self.space.take_cached(shape) {
+            self.allocated.add(size);
+            (index, block.make_live(traits))
         } else if shape.step == 1 {
             self.allocate_in_hole::<false>(shape, traits)
         } else {
@@ -148,7 +163,7 @@ impl PoolState {
     ) -> (u32, u32) {
         let shape = Shape { step: if STEPPED { shape.step } else { 1 }, ..shape };
         match self.space.take_hole(shape) {
-            Some(index) => (index, self.activate(index, Request { shape, traits })),
+            Some(index) => (index, self.activate(index, Request::new(shape, traits))),
             None => (NONE, 0),
         }
     }
@@ -156,11 +171,9 @@ impl PoolState {
     /// Makes an allocation of a block that was just taken. Returns its stamp.
     #[inline(always)]
     pub fn activate(&mut self, index: u32, request: Request) -> u32 {
-        self.allocated.add(request.size());
-        let block = &mut self.space.blocks[index];
-        block.set_state(State::Live);
-        request.traits.store(block);
-        block.stamp
+        let stamp = self.space.blocks[index].make_live(request.traits);
+        self.allocated.add(request.size);
+        stamp
     }
 
     /// Records the pin and the tag of a new allocation.
@@ -201,8 +214,10 @@ impl PoolState {
         let worn_out = !block.advance_generation();
         if worn_out || block.has(Traits::PINNED) {
             self.free_specially(index, worn_out);
+        } else if self.rules.immediate {
+            self.space.release_one(index);
         } else {
-            self.give_up(index);
+            self.pending.add(index, block);
         }
         true
     }
@@ -226,24 +241,20 @@ impl PoolState {
     }
 
     /// Gives up the range of a block that recorded commands may still use.
-    #[inline(always)]
     pub fn give_up(&mut self, index: u32) {
         if self.rules.immediate {
             self.space.release_one(index);
         } else {
-            let block = &mut self.space.blocks[index];
-            block.set_state(State::Pending);
-            self.pending_size += u64::from(block.size);
-            self.pending.push(index);
+            self.pending.add(index, &mut self.space.blocks[index]);
         }
     }
 
     /// Makes the ranges freed in this frame reusable.
     pub fn release_pending(&mut self, backing: &mut dyn Backing) {
-        if self.pending.is_empty() {
+        if self.pending.blocks.is_empty() {
             return;
         }
-        let mut pending = std::mem::take(&mut self.pending);
+        let mut pending = std::mem::take(&mut self.pending.blocks);
         if self.rules.zeroed {
             for &index in &pending {
                 let block = self.space.blocks[index];
@@ -252,8 +263,7 @@ impl PoolState {
         }
         self.space.release_all(&mut pending);
         pending.clear();
-        self.pending = pending;
-        self.pending_size = 0;
+        self.pending = Pending { blocks: pending, size: 0 };
     }
 
     /// Keeps track of a range that held data and is about to be free.

@@ -12,7 +12,7 @@ const MAX_POOLS: usize = 1 << 12;
 pub(super) struct Pools {
     /// Tells this heap's handles from those of others.
     heap: u32,
-    slots: Vec<Option<PoolState>>,
+    slots: Vec<Option<Box<PoolState>>>,
     /// The handles that the vacant slots will have next.
     vacant: Vec<Pool>,
 }
@@ -37,7 +37,7 @@ impl Pools {
                 Pool::new(self.heap, 0, (self.slots.len() - 1) as u16)
             }
         };
-        self.slots[id.slot()] = Some(PoolState::new(id, rules));
+        self.slots[id.slot()] = Some(Box::new(PoolState::new(id, rules)));
         Ok(id)
     }
 
@@ -66,11 +66,11 @@ impl Pools {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &PoolState> {
-        self.slots.iter().flatten()
+        self.slots.iter().filter_map(Option::as_deref)
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut PoolState> {
-        self.slots.iter_mut().flatten()
+        self.slots.iter_mut().filter_map(Option::as_deref_mut)
     }
 
     /// The pool `only`, or all of them.

@@ -2,7 +2,7 @@
 //!
 //! Reusing one touches none of its neighbours, which in a large pool are cache misses.
 
-use super::blocks::{Blocks, NONE, State};
+use super::blocks::{Block, Blocks, NONE, State};
 use super::request::Shape;
 
 /// The largest size kept, in words.
@@ -64,21 +64,24 @@ impl QuickLists {
         self.load += block.size + BLOCK_LOAD;
     }
 
-    /// Takes a block of exactly this shape, if the newest of its size is one. Returns its index
-    /// and its page.
+    /// Takes a block of exactly this shape, if the newest of its size is one.
     #[inline(always)]
-    pub fn pop(&mut self, blocks: &Blocks, shape: Shape) -> Option<(u32, u32)> {
+    pub fn pop<'a>(
+        &mut self,
+        blocks: &'a mut Blocks,
+        shape: Shape,
+    ) -> Option<(u32, &'a mut Block)> {
         if !Self::accepts(shape.size) {
             return None;
         }
         let index = self.heads[list_of(shape.size)];
-        let block = &blocks[index];
+        let block = &mut blocks[index];
         if index == NONE || shape.gap(block.offset) != 0 {
             return None;
         }
         self.heads[list_of(shape.size)] = block.next;
         self.load -= shape.size + BLOCK_LOAD;
-        Some((index, block.page))
+        Some((index, block))
     }
 
     /// Detaches one whole list and returns its head. Call it until there is none.

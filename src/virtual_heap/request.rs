@@ -1,6 +1,6 @@
 //! From descriptors to checked rules and shapes.
 
-use super::blocks::{Block, WORD, bytes};
+use super::blocks::{Block, State, WORD, bytes};
 use crate::error::require;
 use crate::{AllocationDescriptor, Error, PoolDescriptor, Result, Reuse};
 
@@ -136,6 +136,7 @@ impl Rules {
         let padding = (block_bytes - size) as u32;
         let Spacing { step, traits } = spacing;
         Ok(Request {
+            size,
             shape: Shape { size: (block_bytes / WORD) as u32, step },
             traits: Traits {
                 bits: traits.bits + flags + (padding << Traits::PADDING_SHIFT),
@@ -202,13 +203,15 @@ fn common_multiple(alignment: u64, stride: u64) -> u64 {
 pub(super) struct Request {
     pub shape: Shape,
     pub traits: Traits,
+    /// The bytes asked for.
+    pub size: u64,
 }
 
 impl Request {
-    /// The bytes asked for.
+    /// Puts together a request that was passed in two parts, which fit registers.
     #[inline]
-    pub fn size(&self) -> u64 {
-        bytes(self.shape.size) - self.traits.padding()
+    pub fn new(shape: Shape, traits: Traits) -> Self {
+        Self { shape, traits, size: bytes(shape.size) - traits.padding() }
     }
 }
 
@@ -288,6 +291,14 @@ impl Traits {
 }
 
 impl Block {
+    /// Returns the stamp of the allocation that the block now is.
+    #[inline(always)]
+    pub fn make_live(&mut self, traits: Traits) -> u32 {
+        self.set_state(State::Live);
+        traits.store(self);
+        self.stamp
+    }
+
     /// The bytes that were asked for. Only for a live block.
     #[inline]
     pub fn requested(&self) -> u64 {

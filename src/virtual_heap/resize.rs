@@ -42,7 +42,7 @@ impl PoolState {
     fn commit_size(&mut self, index: u32, old: &Block, request: Request) {
         request.traits.store(&mut self.space.blocks[index]);
         self.freed.add(old.requested());
-        self.allocated.add(request.size());
+        self.allocated.add(request.size);
         self.epoch += 1;
     }
 
@@ -101,8 +101,11 @@ impl VirtualHeap {
     /// Takes a block for an allocation that needs a new place.
     fn take(&mut self, backing: &mut dyn Backing, pool: Pool, request: Request) -> Result<u32> {
         let space = &mut self.pools.get_mut(pool)?.space;
-        let Request { shape, traits } = request;
-        let take = || space.take_cached(shape).or_else(|| space.take_hole(shape));
+        let Request { shape, traits, .. } = request;
+        let take = || {
+            let cached = space.take_cached(shape).map(|(index, _)| index);
+            cached.or_else(|| space.take_hole(shape))
+        };
         match (!traits.has(Traits::DEDICATED)).then(take).flatten() {
             Some(index) => Ok(index),
             None => self.take_slowly(backing, pool, shape, traits),

@@ -39,10 +39,11 @@ impl Space {
 
     /// Takes a block from a quick list.
     #[inline(always)]
-    pub fn take_cached(&mut self, shape: Shape) -> Option<u32> {
-        let (index, page) = self.quick.pop(&self.blocks, shape)?;
-        self.count_as_used(page, shape.size);
-        Some(index)
+    pub fn take_cached(&mut self, shape: Shape) -> Option<(u32, &mut Block)> {
+        let (index, block) = self.quick.pop(&mut self.blocks, shape)?;
+        self.pages[block.page].used += shape.size;
+        self.used += u64::from(shape.size);
+        Some((index, block))
     }
 
     /// Takes a block from a hole, if one is found in constant time.
@@ -95,7 +96,8 @@ impl Space {
     #[inline(always)]
     pub fn carve(&mut self, hole: u32, shape: Shape) -> u32 {
         let Block { offset, size, page, .. } = self.blocks[hole];
-        self.count_as_used(page, shape.size);
+        self.pages[page].used += shape.size;
+        self.used += u64::from(shape.size);
         let gap = shape.gap(offset);
         if gap > 0 {
             let skipped = self.blocks.split_front(hole, gap);
@@ -112,12 +114,6 @@ impl Space {
             self.bins.insert(&mut self.blocks, hole, bin);
         }
         self.blocks.split_front(hole, shape.size)
-    }
-
-    #[inline(always)]
-    fn count_as_used(&mut self, page: u32, size: u32) {
-        self.pages[page].used += size;
-        self.used += u64::from(size);
     }
 
     /// Gives a used block back, through a quick list if it is small.

@@ -176,8 +176,8 @@ impl VirtualHeap {
             total.page_count += pool.space.pages.len() as u64;
             total.reserved_bytes += pool.space.capacity * WORD;
             total.live_bytes += pool.live_bytes();
-            total.padding_bytes += (taken - pool.pending_size) * WORD - pool.live_bytes();
-            total.pending_bytes += pool.pending_size * WORD;
+            total.padding_bytes += (taken - pool.pending.size) * WORD - pool.live_bytes();
+            total.pending_bytes += pool.pending.size * WORD;
             total.free_bytes += (pool.space.capacity - taken) * WORD;
         }
         total
