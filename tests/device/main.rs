@@ -4,6 +4,7 @@
 mod faults;
 mod fixture;
 mod frees;
+mod leftover_bytes;
 mod limits;
 mod locations;
 mod misuse;
@@ -14,6 +15,8 @@ mod out_of_memory;
 mod readback;
 mod resizing;
 mod rig;
+#[cfg(not(target_family = "wasm"))]
+mod unconfirmed;
 mod uploads;
 
 #[cfg(target_family = "wasm")]
