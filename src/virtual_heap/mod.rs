@@ -105,7 +105,7 @@ impl VirtualHeap {
 
     /// Adds a pool, which has no pages until it is allocated from. The default alignment is 4.
     pub fn create_pool(&mut self, descriptor: &PoolDescriptor) -> Result<Pool> {
-        // There are no contents to keep zero.
+        // There are no contents, so the time to track zeros is saved.
         self.create_pool_within(&PoolDescriptor { zeroed: false, ..*descriptor }, PageLimits::NONE)
     }
 

@@ -93,11 +93,10 @@ pub(super) enum Progress {
 }
 
 impl PoolState {
-    pub(super) fn start_job(&mut self, frame: u64) {
+    pub(super) fn start_job(&mut self) {
         self.abandon_job();
         self.space.pages.for_each_mut(|page| page.marks.received = false);
-        self.defragmenter.job =
-            Some(Job { capacity: self.space.capacity, frame, ..Job::default() });
+        self.defragmenter.job = Some(Job { capacity: self.space.capacity, ..Job::default() });
     }
 
     /// Stops wherever the job is. What has moved stays moved.

@@ -148,7 +148,7 @@ impl VirtualHeap {
                 if !pool.is_worth_a_job(context.ledger) {
                     continue;
                 }
-                pool.start_job(context.ledger.frame);
+                pool.start_job();
             }
             pool.advance_job(&mut pass, context);
             if pool.defragmenter.job.is_none() {
@@ -160,9 +160,7 @@ impl VirtualHeap {
 
     fn start_process(&mut self, descriptor: &DefragmentationDescriptor) {
         self.pools.iter_mut().for_each(PoolState::abandon_job);
-        for pool in self.pools.chosen(descriptor.pool) {
-            pool.start_job(self.ledger.frame);
-        }
+        self.pools.chosen(descriptor.pool).for_each(PoolState::start_job);
         self.process = Process {
             stage: Stage::BetweenPasses,
             descriptor: *descriptor,
