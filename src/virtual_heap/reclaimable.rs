@@ -15,7 +15,7 @@ struct Version {
     frame: u64,
     reserved: u64,
     edits: u64,
-    /// These change with each allocation and free.
+    /// These change with each allocation and free, and with what a refused one tidies up.
     changes: u64,
     allocated_bytes: u64,
 }
@@ -64,7 +64,7 @@ impl VirtualHeap {
             frame: self.ledger.frame,
             reserved: self.ledger.reserved,
             edits: sum(|pool| pool.edited),
-            changes: sum(PoolState::changes),
+            changes: sum(|pool| pool.changes() + pool.space.refilings),
             allocated_bytes: sum(|pool| pool.allocated.bytes),
         }
     }

@@ -22,6 +22,8 @@ pub(super) struct Space {
     pub used: u64,
     /// The pages that have become empty. Some may be in use again.
     pub emptied: Vec<u32>,
+    /// How often holes were filed anew, which changes the order in which searches find them.
+    pub refilings: u64,
 }
 
 impl Space {
@@ -34,6 +36,7 @@ impl Space {
             capacity: 0,
             used: 0,
             emptied: Vec::new(),
+            refilings: 0,
         }
     }
 
@@ -236,6 +239,7 @@ impl Space {
         if self.quick.is_empty() {
             return;
         }
+        self.refilings += 1;
         while let Some(mut index) = self.quick.take_list() {
             while index != NONE {
                 let next = self.blocks[index].next;
@@ -265,6 +269,7 @@ impl Space {
     pub fn open(&mut self, page: u32) {
         self.abandon_holes(page, |_, _| {});
         self.pages[page].role = Role::Open;
+        self.refilings += 1;
         let anchor = self.pages[page].anchor;
         let mut index = self.blocks[anchor].above;
         while index != anchor {
