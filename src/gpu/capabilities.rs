@@ -34,7 +34,7 @@ impl Routes {
         match (adapter.device_type, adapter.backend) {
             (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => routes(512, 32, 1, 32 << 10),
             _ if !compute => routes(256, 1, 1, 256),
-            (wgpu::DeviceType::Cpu, wgpu::Backend::Gl) => routes(1024, 256, 1, 1024),
+            (wgpu::DeviceType::Cpu, wgpu::Backend::Gl) => routes(512, 256, 1, 512),
             (wgpu::DeviceType::Cpu, _) => {
                 Self { head_start: 512 << 10, ..routes(2048, 96, 1, 2048) }
             }
