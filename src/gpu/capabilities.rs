@@ -32,7 +32,7 @@ impl Routes {
             head_start: u64::MAX,
         };
         match (adapter.device_type, adapter.backend) {
-            (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => routes(512, 32, 1, 32 << 10),
+            (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => routes(256, 32, 1, 32 << 10),
             _ if !compute => routes(256, 1, 1, 256),
             (wgpu::DeviceType::Cpu, wgpu::Backend::Gl) => routes(512, 256, 1, 512),
             (wgpu::DeviceType::Cpu, _) => {
