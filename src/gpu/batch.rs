@@ -6,6 +6,10 @@ use super::scatter::Range;
 use super::transfer::{Source, Transfer};
 use crate::virtual_heap::{Span, WORD, bytes};
 
+/// What a command, and a call that stages bytes, cost: as much as copying this many on the host.
+const COMMAND_BYTES: u64 = 8 << 10;
+const STAGING_CALL_BYTES: u64 = 1 << 10;
+
 /// A move of words, which goes through scratch if `from` and `to` are the same buffer.
 #[derive(Clone, Copy)]
 struct Copy {
@@ -38,6 +42,33 @@ fn append(ranges: &mut Vec<Range>, range: Range) {
     }
 }
 
+/// Whether two writes are neighbours that are worth copying together on the host.
+fn joins(low: &Write, high: &Write) -> bool {
+    low.end() == high.start()
+        && low.origin == high.origin
+        && bytes(low.size.max(high.size)) <= COMMAND_BYTES
+}
+
+/// Stages the arena in one piece, for the writes that will each take a command, if that is cheaper
+/// than staging them one by one.
+fn stage_whole(writes: &mut [Write], arena: &[u32], pages: &PageBuffers, transfer: &mut Transfer) {
+    let is_lone = |run: &[Write]| matches!(run, [write] if write.origin == Origin::Arena && pages[write.buffer].is_ordinary());
+    let length = size_of_val(arena) as u64;
+    let lone = writes.chunk_by(joins).filter(|run| is_lone(run)).count() as u64;
+    if lone * STAGING_CALL_BYTES <= length {
+        return;
+    }
+    let Transfer { staging, factory, .. } = transfer;
+    let Some(staged) = staging.write(factory, bytemuck::cast_slice(arena), length) else { return };
+    for run in writes.chunk_by_mut(joins) {
+        // The chunk may have taken only the start of the arena.
+        if is_lone(run) && bytes(run[0].at + run[0].size) <= staged.length {
+            run[0].origin = Origin::Chunk(staged.chunk as u16);
+            run[0].at += (staged.offset / WORD) as u32;
+        }
+    }
+}
+
 impl Batch {
     pub fn is_empty(&self) -> bool {
         self.copies.is_empty() && self.clears.is_empty()
@@ -59,11 +90,14 @@ impl Batch {
     /// Sends sorted, disjoint writes.
     pub fn send_writes(
         &mut self,
-        writes: &[Write],
+        writes: &mut [Write],
         arena: &[u32],
         pages: &PageBuffers,
         transfer: &mut Transfer,
     ) {
+        if !transfer.capabilities.compute {
+            stage_whole(writes, arena, pages, transfer);
+        }
         // These come first, because the submits that the others may cause give the chunks away.
         for run in writes.chunk_by(Write::continues_with) {
             if let Origin::Chunk(chunk) = run[0].origin {
@@ -74,14 +108,8 @@ impl Batch {
             }
         }
 
-        let longest = transfer.capabilities.routes.max_small_write;
-        let adjacent = |low: &Write, high: &Write| {
-            low.end() == high.start()
-                && low.origin == high.origin
-                && low.size.max(high.size) <= longest
-        };
         for writes in writes.chunk_by(|low, high| low.buffer == high.buffer) {
-            for run in writes.chunk_by(adjacent).filter(|run| run[0].origin == Origin::Arena) {
+            for run in writes.chunk_by(joins).filter(|run| run[0].origin == Origin::Arena) {
                 let Write { offset: place, size, at, .. } = run[0];
                 if run.len() == 1 {
                     self.ranges.push(Range { origin: at, place, size });

@@ -20,6 +20,10 @@ pub(super) struct Routes {
     /// The bytes of larger writes after which a frame's first batch is sent, for a driver that can
     /// then copy on one core while the caller records on another. Later batches double.
     pub head_start: u64,
+    /// The bytes after which any batch is sent, counting those in the arena twice, as they are
+    /// copied twice. A browser is fastest if a batch is still in the cache for that, and fits the
+    /// 4 MiB ring through which Chromium stages writes.
+    pub max_batch: u64,
 }
 
 impl Routes {
@@ -30,10 +34,11 @@ impl Routes {
             lanes,
             max_small_write: max_small_write / WORD as u32,
             head_start: u64::MAX,
+            max_batch: if cfg!(target_family = "wasm") { 2 << 20 } else { u64::MAX },
         };
         match (adapter.device_type, adapter.backend) {
-            (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => routes(256, 32, 1, 32 << 10),
-            _ if !compute => routes(256, 1, 1, 256),
+            (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => routes(256, 32, 1, 256),
+            _ if !compute => routes(256, 1, 1, 1024),
             (wgpu::DeviceType::Cpu, wgpu::Backend::Gl) => routes(512, 256, 1, 512),
             (wgpu::DeviceType::Cpu, _) => {
                 Self { head_start: 512 << 10, ..routes(2048, 96, 1, 2048) }

@@ -47,6 +47,8 @@ pub(super) struct Staging {
     limit: u64,
     max_chunk: u64,
     frame: u64,
+    /// Whether a chunk was refused since the last submit.
+    refused: bool,
 }
 
 impl Staging {
@@ -59,7 +61,15 @@ impl Staging {
             limit,
             max_chunk: MAX_CHUNK_BYTES.min(max_buffer_size & !7),
             frame: 0,
+            refused: false,
         }
+    }
+
+    /// Whether [`write`](Self::write) declines until the next submit. Asking again for each write
+    /// would poll the device each time, and in a browser no chunk returns within a task.
+    #[inline]
+    pub fn is_exhausted(&self) -> bool {
+        self.limit == 0 || self.refused
     }
 
     /// Stages the start of `data`, padded with zeros to `length`: as much as one chunk takes.
@@ -80,6 +90,10 @@ impl Staging {
         contents.copy_from_slice(data);
         padding.fill(0);
         chunk.filled += length;
+        #[cfg(feature = "testing")]
+        {
+            factory.faults.counters.staged += 1;
+        }
         Some(Staged { chunk: index as u32, offset, length })
     }
 
@@ -89,14 +103,16 @@ impl Staging {
 
     #[cold]
     fn activate_chunk(&mut self, factory: &mut Factory, length: u64) -> Option<()> {
-        if self.limit == 0 {
+        if self.is_exhausted() {
             return None;
         }
         // The chunks of a batch double, so that a large one has few, and a small one stays small.
         let so_far = self.active.iter().map(|chunk| chunk.size).sum();
         let wanted =
             length.max(so_far).next_power_of_two().max(MIN_CHUNK_BYTES).min(self.max_chunk);
-        let mut chunk = self.acquire(factory, wanted)?;
+        let chunk = self.acquire(factory, wanted);
+        self.refused = chunk.is_none();
+        let mut chunk = chunk?;
         (chunk.filled, chunk.last_frame) = (0, self.frame);
         self.active.push(chunk);
         Some(())
@@ -160,6 +176,7 @@ impl Staging {
     /// Asks for the batch's chunks back, after the submit that `poller` awaits.
     pub fn recall(&mut self, factory: &Factory, poller: &Poller) {
         let _muted = (!self.is_closed()).then(|| factory.mute());
+        self.refused = false;
         for chunk in self.active.drain(..) {
             let mapped = Signal::new();
             let signal = mapped.clone();

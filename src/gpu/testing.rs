@@ -22,8 +22,11 @@ pub enum Route {
 pub struct Counters {
     /// The attempts to create a buffer, indexed by `BufferKind as usize`.
     pub created: [u64; 4],
-    /// The copies, clears and dispatches recorded. Calls of `write_buffer` are not among them.
+    /// The copies, clears and dispatches recorded.
     pub commands: u64,
+    /// The calls of `write_buffer`, and the pieces that were written to staging.
+    pub queued: u64,
+    pub staged: u64,
 }
 
 /// Makes the creation of buffers go wrong.

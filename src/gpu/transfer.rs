@@ -256,6 +256,10 @@ impl Transfer {
         let _muted = (!self.capabilities.webgpu).then(|| self.factory.mute());
         self.queue.write_buffer(buffer, offset, data);
         self.wrote = true;
+        #[cfg(feature = "testing")]
+        {
+            self.factory.faults.counters.queued += 1;
+        }
     }
 
     /// Puts the start of a write on the queue: a bounded piece of `data`, or else its last bytes

@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 
 use super::IDLE_FRAMES;
+use super::capabilities::Routes;
 use super::overlap::{self, Origin, Write};
 use crate::arena::{ALIGNMENT, PackedArena};
 use crate::virtual_heap::{Span, WORD, bytes};
@@ -55,10 +56,12 @@ impl Uploads {
         self.staged_bytes.max(listed).max(self.arena.used_bytes() as u64) + more > self.limit
     }
 
-    /// Whether the batch should be sent now: it exceeds the limit, or has had its head start.
+    /// Whether the batch should be sent now: it exceeds the limit, or waiting would slow it down.
     #[inline]
-    pub fn is_due(&self, head_start: u64) -> bool {
-        self.exceeds_limit_with(0) || self.large_staged > head_start.saturating_add(self.large_sent)
+    pub fn is_due(&self, routes: &Routes) -> bool {
+        self.exceeds_limit_with(0)
+            || self.staged_bytes + self.arena.used_bytes() as u64 > routes.max_batch
+            || self.large_staged > routes.head_start.saturating_add(self.large_sent)
     }
 
     /// Whether the last write ends where `target` starts.
@@ -123,10 +126,10 @@ impl Uploads {
 
     /// Hands the batch to `send` as sorted, disjoint writes with the arena's words, unless all of it
     /// is on the queue already, and ends it.
-    pub fn drain(&mut self, send: impl FnOnce(&[Write], &[u32])) {
+    pub fn drain(&mut self, send: impl FnOnce(&mut [Write], &[u32])) {
         if self.writes.iter().any(|write| write.origin != Origin::Queue) {
             overlap::resolve(&mut self.writes, &mut self.spare);
-            send(&self.writes, bytemuck::cast_slice(self.arena.filled()));
+            send(&mut self.writes, bytemuck::cast_slice(self.arena.filled()));
         }
         self.peak = self.peak.max(self.arena.used_bytes());
         self.arena.reset();

@@ -6,25 +6,39 @@ use std::sync::atomic::Ordering;
 use bytemuck::Pod;
 
 use super::Gpu;
-use super::capabilities::Routes;
 use super::overlap::Origin;
+use super::transfer::Transfer;
 use crate::Result;
 use crate::virtual_heap::{Span, WORD, bytes};
+
+/// The longest write that waits in the arena for want of staging, in bytes, and the longest if it
+/// carries on from the write before it, so that waiting is sure to save a call.
+const MAX_UNSTAGED: u64 = 8 << 10;
+const MAX_MERGING: u64 = 32 << 10;
 
 impl Gpu {
     /// Queues `data`, padded with zeros to the size of `target`.
     #[inline]
     pub fn write(&mut self, target: Span, data: &[u8]) {
-        // Waiting costs a copy, and pays if the write can join a dispatch or its neighbour.
-        let Routes { max_scattered, max_small_write, .. } = self.transfer.capabilities.routes;
-        let waits = target.size <= max_small_write
-            && (target.size <= max_scattered || self.uploads.ends_at(target));
-        if target.size > 0 && !(waits && self.uploads.stage(target, data).is_ok()) {
+        if target.size > 0 && !(self.waits(target) && self.uploads.stage(target, data).is_ok()) {
             self.write_past_arena(target, data);
         }
-        if self.uploads.is_due(self.transfer.capabilities.routes.head_start) {
+        if self.uploads.is_due(&self.transfer.capabilities.routes) {
             self.submit();
         }
+    }
+
+    /// Whether a write is worth a copy into the arena, where it can join a dispatch or its
+    /// neighbours. If it would otherwise take a `write_buffer` of its own, longer ones are.
+    #[inline]
+    fn waits(&self, target: Span) -> bool {
+        let Transfer { capabilities, staging, .. } = &self.transfer;
+        if target.size <= capabilities.routes.max_small_write {
+            return true;
+        }
+        let can_stage = !staging.is_exhausted() && self.pages[target.buffer].is_ordinary();
+        let longest = || if self.uploads.ends_at(target) { MAX_MERGING } else { MAX_UNSTAGED };
+        !can_stage && bytes(target.size) <= longest()
     }
 
     /// Copies a write straight to staging, or else to the queue, a piece at a time.
@@ -43,7 +57,7 @@ impl Gpu {
             }
             (target.offset, target.size) = (target.offset + size, target.size - size);
             data = data.get(length as usize..).unwrap_or_default();
-            if self.uploads.is_due(self.transfer.capabilities.routes.head_start) {
+            if self.uploads.is_due(&self.transfer.capabilities.routes) {
                 self.submit();
             }
         }
@@ -51,7 +65,8 @@ impl Gpu {
 
     /// Queues `count` zero values for `target`, and lends them out to be filled.
     pub fn write_in_place<T: Pod>(&mut self, target: Span, count: usize) -> Result<&mut [T]> {
-        if self.uploads.exceeds_limit_with(bytes(target.size)) {
+        let is_due = self.uploads.is_due(&self.transfer.capabilities.routes);
+        if is_due || self.uploads.exceeds_limit_with(bytes(target.size)) {
             self.submit();
         }
         self.uploads.stage_in_place(target, count)

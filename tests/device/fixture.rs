@@ -50,6 +50,13 @@ impl Block {
     }
 }
 
+/// Writes new bytes to a part of a block.
+pub fn write(heap: &mut Heap, block: &mut Block, offset: u64, length: u64) {
+    let data = unique_bytes(length);
+    heap.write(block.handle, offset, &data).unwrap();
+    block.bytes[offset as usize..][..data.len()].copy_from_slice(&data);
+}
+
 /// Bytes that no other call returns.
 pub fn unique_bytes(size: u64) -> Vec<u8> {
     static SEEDS: AtomicU64 = AtomicU64::new(1);

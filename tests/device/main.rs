@@ -17,6 +17,7 @@ mod resizing;
 mod rig;
 #[cfg(not(target_family = "wasm"))]
 mod unconfirmed;
+mod upload_routes;
 mod uploads;
 
 #[cfg(target_family = "wasm")]

@@ -6,12 +6,6 @@ use wgpu_heap::{Heap, HeapDescriptor};
 use crate::fixture::*;
 use crate::rig::{Rig, Usages, apply, device_test};
 
-fn write(heap: &mut Heap, block: &mut Block, offset: u64, length: u64) {
-    let data = unique_bytes(length);
-    heap.write(block.handle, offset, &data).unwrap();
-    block.bytes[offset as usize..][..data.len()].copy_from_slice(&data);
-}
-
 /// The memory that uploads hold on to.
 fn upload_memory(heap: &Heap) -> u64 {
     heap.statistics().staging_bytes + heap.statistics().arena_bytes

@@ -1,0 +1,104 @@
+//! Uploads without compute or without staging, as in browsers, keep their order and take few calls.
+
+use wgpu_heap::testing::{BufferKind, Route};
+use wgpu_heap::{HeapDescriptor, wgpu};
+
+use crate::fixture::*;
+use crate::rig::{Rig, Usages, apply, device_test};
+
+#[apply(device_test)]
+async fn scattered_writes_without_compute_are_staged_together(rig: &mut Rig) {
+    rig.reopen(|_| wgpu::Limits::downlevel_webgl2_defaults()).await;
+    let (mut heap, pool) = rig.heap_with_pages(MIB);
+    let mut live = [zeros(&mut heap, pool, MIB)];
+    settle(&mut heap).await;
+    let before = heap.faults().counters.staged;
+    (0..1000).rev().for_each(|number| write(&mut heap, &mut live[0], number * KIB, 100));
+    rig.assert_intact(&mut heap, &live).await;
+    assert!(heap.faults().counters.staged - before <= 1);
+}
+
+#[apply(device_test)]
+async fn small_writes_without_compute_land_wherever_their_staging_buffer_ends(rig: &mut Rig) {
+    rig.reopen(|_| wgpu::Limits::downlevel_webgl2_defaults()).await;
+    let (mut heap, pool) = rig.heap_with_pages(MIB);
+    let index_pool = heap.create_pool(&paged(Usages::INDEX, 64 * KIB)).unwrap();
+    let mut live = [zeros(&mut heap, pool, MIB), zeros(&mut heap, index_pool, 4 * KIB)];
+    settle(&mut heap).await;
+    let random = &mut fastrand::Rng::with_seed(1);
+    for room in [0, 4, 52, 1000, 20 * KIB + 4, 31 * KIB] {
+        // This leaves `room` in a staging buffer of 64 KiB.
+        heap.trim();
+        write(&mut heap, &mut live[0], 100 * KIB, 64 * KIB - room);
+        for _ in 0..300 {
+            // Some writes stand alone, some touch others, and some cover others.
+            let (offset, length) = (64 * random.u64(..3000), 64 + 4 * random.u64(..8));
+            write(&mut heap, &mut live[0], offset, length);
+            write(&mut heap, &mut live[1], 16 * random.u64(..256), 8);
+        }
+        rig.assert_intact(&mut heap, &live).await;
+    }
+}
+
+#[apply(device_test)]
+async fn adjacent_uploads_without_staging_share_a_call(rig: &Rig) {
+    for size in [2 * KIB + 4, 8 * KIB, 32 * KIB] {
+        let (mut heap, pool) = rig.heap_with_pages(MIB);
+        heap.force_route(Route::Queue);
+        let live = blocks(&mut heap, pool, 20, size);
+        rig.assert_intact(&mut heap, &live).await;
+        assert!((1..=2).contains(&heap.faults().counters.queued), "{size}");
+    }
+}
+
+#[apply(device_test)]
+async fn neighbours_written_in_any_order_without_staging_share_a_call(rig: &Rig) {
+    let (mut heap, pool) = rig.heap_with_pages(MIB);
+    heap.force_route(Route::Queue);
+    let mut live = blocks(&mut heap, pool, 50, 8 * KIB);
+    settle(&mut heap).await;
+    let before = heap.faults().counters.queued;
+    (0..50).for_each(|number| live[number * 7 % 50].rewrite(&mut heap));
+    rig.assert_intact(&mut heap, &live).await;
+    assert_eq!(heap.faults().counters.queued - before, 1);
+}
+
+#[apply(device_test)]
+async fn staging_that_was_refused_is_asked_for_again_only_in_the_next_batch(rig: &Rig) {
+    let (mut heap, pool) = rig.heap_with_pages(MIB);
+    let mut live = [zeros(&mut heap, pool, MIB)];
+    settle(&mut heap).await;
+    heap.trim();
+    heap.force_route(Route::Commands);
+    heap.faults().fail = Some((BufferKind::Staging, 0));
+    for batch in 0..2 {
+        let before = created(&mut heap, BufferKind::Staging);
+        (0..5).for_each(|number| write(&mut heap, &mut live[0], number * 11 * KIB, 12 * KIB));
+        rig.assert_intact(&mut heap, &live).await;
+        let attempts = created(&mut heap, BufferKind::Staging) - before;
+        assert_eq!(attempts, u64::from(!rig.is_webgpu()), "batch {batch}");
+    }
+}
+
+#[apply(device_test)]
+async fn writes_of_all_sizes_keep_their_order_through_a_burst_of_batches(rig: &mut Rig) {
+    rig.reopen(|_| wgpu::Limits::downlevel_webgl2_defaults()).await;
+    for max_pending_upload_bytes in [100 * KIB, HeapDescriptor::default().max_pending_upload_bytes]
+    {
+        let mut heap = rig.heap_with(&HeapDescriptor { budget: None, max_pending_upload_bytes });
+        let pool = heap.create_pool(&paged(Usages::VERTEX, 17 * MIB)).unwrap();
+        let mut live = [zeros(&mut heap, pool, 17 * MIB)];
+        settle(&mut heap).await;
+        // Nothing is awaited, so a browser gets no staging back, and runs out of it.
+        let random = &mut fastrand::Rng::with_seed(1);
+        for window in (0..16 * MIB).step_by(4 * KIB as usize) {
+            let longest = 1 << random.u64(2..15);
+            let (offset, length) =
+                (window + 4 * random.u64(..16 * KIB), 4 * random.u64(1..longest));
+            write(&mut heap, &mut live[0], offset, length);
+        }
+        assert!(heap.statistics().staging_bytes <= 2 * max_pending_upload_bytes + 9 * MIB);
+        assert!(!rig.is_webgl2() || heap.faults().counters.queued > 0);
+        rig.assert_intact(&mut heap, &live).await;
+    }
+}
