@@ -14,11 +14,12 @@ use wgpu_heap::{Allocation, Heap, HeapDescriptor, Pool, PoolDescriptor};
 use crate::page::{dom, open_screen};
 use crate::scene::Screen;
 
-const SIZES: [usize; 7] = [64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 1 << 20];
+const SIZES: [usize; 8] = [64, 256, 512, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 1 << 20];
 const MOST_ITEMS: usize = 10_000;
 const MOST_BYTES: usize = 32 << 20;
-const WARM_UP_ROUNDS: usize = 3;
-const TIMED_ROUNDS: usize = 21;
+const WARM_UP_ROUNDS: usize = 4;
+const TIMED_ROUNDS: usize = 61;
+const ROUNDS: usize = WARM_UP_ROUNDS + TIMED_ROUNDS;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,9 +30,19 @@ enum Work {
     AllocateInit,
 }
 
+/// What has happened to both buffers before. Chromium's WebGPU on a software adapter copies
+/// straight into a buffer that only the host has filled, and stages the writes to any other.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum History {
+    HostFilled,
+    GpuWritten,
+}
+
 /// Each side has the nanoseconds for one item, in each timed round.
 #[derive(Serialize)]
 struct Row {
+    history: History,
     work: Work,
     size: usize,
     count: usize,
@@ -41,14 +52,24 @@ struct Row {
 
 pub async fn run() -> Result<()> {
     let screen = open_screen().await?;
+    let histories = match is_webgpu(&screen) {
+        true => [History::HostFilled, History::GpuWritten].as_slice(),
+        false => &[History::HostFilled],
+    };
     let mut rows = Vec::new();
-    for work in [Work::Scattered, Work::AllocateInit] {
-        for size in SIZES {
-            rows.push(Race::new(&screen, work, size)?.run().await?);
+    for &history in histories {
+        for work in [Work::Scattered, Work::AllocateInit] {
+            for size in SIZES {
+                rows.push(Race::new(&screen, history, work, size).await?.run().await?);
+            }
         }
     }
     dom::set_text("results", &serde_json::to_string(&rows)?);
     Ok(())
+}
+
+fn is_webgpu(screen: &Screen) -> bool {
+    screen.adapter.get_info().backend == wgpu::Backend::BrowserWebGpu
 }
 
 struct Race<'a> {
@@ -56,62 +77,83 @@ struct Race<'a> {
     row: Row,
     heap: Heap,
     pool: Pool,
-    /// What is never written. The first keeps the pool's one page alive.
+    /// What both buffers hold at first, so that wgpu has nothing left to zero in either.
+    background: Vec<u8>,
+    /// What keeps its first contents, and the pool's one page alive.
     bystanders: Vec<Allocation>,
     /// Where the items go.
     targets: Vec<Allocation>,
+    page: wgpu::Buffer,
     peer: wgpu::Buffer,
 }
 
 impl<'a> Race<'a> {
-    fn new(screen: &'a Screen, work: Work, size: usize) -> Result<Self> {
+    async fn new(screen: &'a Screen, history: History, work: Work, size: usize) -> Result<Self> {
         let count = MOST_ITEMS.min(MOST_BYTES / size);
-        let page_size = ((2 * count + 1) * size) as u64;
+        let mut background = pattern::bytes(2, (2 * count + 1) * size);
+        // This is the word that the GPU may clear.
+        background[..4].fill(0);
+        let page_size = background.len() as u64;
         let usage = Usages::VERTEX | Usages::COPY_SRC | Usages::COPY_DST;
         let Screen { adapter, device, queue, .. } = screen;
         let mut heap = Heap::new(adapter, device, queue, &HeapDescriptor::default());
         let descriptor = PoolDescriptor { usage, page_size: Some(page_size), ..Default::default() };
         let pool = heap.create_pool(&descriptor)?;
-        let mut bystanders = vec![heap.allocate_init(pool, &vec![0u8; size])?];
-        let mut targets = Vec::new();
+        let (mut bystanders, mut targets) = (Vec::new(), Vec::new());
+        for (slot, contents) in background.chunks(size).enumerate() {
+            let is_target = if work == Work::Scattered { slot % 2 == 1 } else { slot > 0 };
+            let list = if is_target { &mut targets } else { &mut bystanders };
+            list.push(heap.allocate_init(pool, contents)?);
+        }
         if work == Work::Scattered {
-            for _ in 0..count {
-                bystanders.push(heap.allocate(pool, size as u64)?);
-                targets.push(heap.allocate(pool, size as u64)?);
-            }
             fastrand::Rng::with_seed(1).shuffle(&mut targets);
         }
-        let row = Row { work, size, count, heap: Vec::new(), write_buffer: Vec::new() };
+        heap.flush().await;
+        let page = heap.locate(bystanders[0])?.buffer.clone();
         let peer = create_buffer(device, page_size, usage);
-        Ok(Self { screen, row, heap, pool, bystanders, targets, peer })
+        queue.write_buffer(&peer, 0, &background);
+        let mut encoder = device.create_command_encoder(&Default::default());
+        if history == History::GpuWritten {
+            encoder.clear_buffer(&page, 0, Some(4));
+            encoder.clear_buffer(&peer, 0, Some(4));
+        }
+        queue.submit([encoder.finish()]);
+        let row = Row { history, work, size, count, heap: Vec::new(), write_buffer: Vec::new() };
+        Ok(Self { screen, row, heap, pool, background, bystanders, targets, page, peer })
     }
 
     async fn run(mut self) -> Result<Row> {
-        const ROUNDS: usize = WARM_UP_ROUNDS + TIMED_ROUNDS;
         let length = self.row.size * self.row.count;
         let source = pattern::bytes(1, length + 4 * ROUNDS);
+        let (mut data, mut offsets) = (&source[..0], Vec::new());
         for round in 0..ROUNDS {
             // Each round has other bytes, so that an earlier one cannot pass for the last.
-            let data = &source[4 * round..][..length];
+            data = &source[4 * round..][..length];
+            // The sides take turns to go first. The heap does in the first round and the last.
+            let early =
+                if round % 2 == 1 { Some(self.time_peer(data, &offsets).await) } else { None };
             let heap_time = self.time_heap(data).await?;
-            let locate = |&target| Ok(self.heap.locate(target)?.offset);
-            let offsets = self.targets.iter().map(locate).collect::<Result<Vec<_>>>()?;
-            let peer_time = self.time_peer(data, &offsets).await;
+            offsets = self.offsets(&self.targets)?;
+            let peer_time = match early {
+                Some(time) => time,
+                None => self.time_peer(data, &offsets).await,
+            };
             if round >= WARM_UP_ROUNDS {
                 self.row.heap.push(heap_time);
                 self.row.write_buffer.push(peer_time);
             }
-            if round == ROUNDS - 1 {
-                for buffer in [self.heap.locate(self.targets[0])?.buffer.clone(), self.peer.clone()]
-                {
-                    self.verify(&buffer, data, &offsets).await?;
-                }
-            }
+        }
+        for buffer in [&self.page, &self.peer] {
+            self.verify(buffer, data, &offsets).await?;
         }
         self.targets.iter().chain(&self.bystanders).try_for_each(|&it| self.heap.free(it))?;
         self.heap.destroy();
         self.peer.destroy();
         Ok(self.row)
+    }
+
+    fn offsets(&self, allocations: &[Allocation]) -> Result<Vec<u64>> {
+        allocations.iter().map(|&allocation| Ok(self.heap.locate(allocation)?.offset)).collect()
     }
 
     async fn time_heap(&mut self, data: &[u8]) -> Result<f64> {
@@ -145,8 +187,7 @@ impl<'a> Race<'a> {
         self.stop(start).await
     }
 
-    /// Waits for an idle queue, and then for a frame: browsers delay long chains of timers, and a
-    /// WebGL2 fence is polled by one.
+    /// Waits for an idle queue, and then for a frame, as a program that uploads in each one does.
     async fn start(&mut self) -> f64 {
         self.heap.flush().await;
         dom::next_frame().await;
@@ -155,7 +196,15 @@ impl<'a> Race<'a> {
 
     /// With no heap writes waiting, a flush is just a fence, so both sides wait in the same way.
     async fn stop(&mut self, start: f64) -> f64 {
-        self.heap.flush().await;
+        let fence = self.heap.flush();
+        if is_webgpu(self.screen) {
+            fence.await;
+        } else {
+            // Awaiting it would poll by a timer, whose steps of 4 ms are most of a round.
+            while !fence.is_complete() {
+                dom::next_task().await;
+            }
+        }
         (dom::seconds() - start) * 1e9 / self.row.count as f64
     }
 
@@ -173,8 +222,10 @@ impl<'a> Race<'a> {
             device.poll(wgpu::PollType::Poll)?;
         }
         let contents = copy.get_mapped_range(..)?;
-        for (item, &offset) in data.chunks(self.row.size).zip(offsets) {
-            let size = item.len();
+        let size = self.row.size;
+        let bystanders = self.offsets(&self.bystanders)?;
+        let untouched = bystanders.iter().map(|at| (&self.background[*at as usize..][..size], at));
+        for (item, &offset) in data.chunks(size).zip(offsets).chain(untouched) {
             ensure!(contents[offset as usize..][..size] == *item, "wrong {size} bytes at {offset}");
         }
         drop(contents);

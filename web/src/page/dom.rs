@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
-use web_sys::{Event, EventTarget, HtmlElement, UrlSearchParams, Window};
+use web_sys::{Event, EventTarget, HtmlElement, MessageChannel, UrlSearchParams, Window};
 
 pub fn window() -> Window {
     web_sys::window().expect("a page has a window")
@@ -64,6 +64,15 @@ pub fn seconds() -> f64 {
 pub async fn next_frame() {
     let frame = Promise::new(&mut |resolve, _| _ = window().request_animation_frame(&resolve));
     _ = JsFuture::from(frame).await;
+}
+
+/// Returns to the event loop once. Unlike a chain of timers, a message is never delayed.
+pub async fn next_task() {
+    let channel = MessageChannel::new().expect("a window has channels");
+    let message = Promise::new(&mut |resolve, _| channel.port1().set_onmessage(Some(&resolve)));
+    _ = channel.port2().post_message(&JsValue::NULL);
+    _ = JsFuture::from(message).await;
+    channel.port1().close();
 }
 
 /// For `map_err`: a thrown value is no `Error`.

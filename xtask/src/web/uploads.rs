@@ -11,6 +11,7 @@ use crate::setup;
 /// Each side has the nanoseconds for one item, in each round.
 #[derive(Deserialize)]
 struct Row {
+    history: String,
     work: String,
     size: u64,
     count: u64,
@@ -28,22 +29,24 @@ pub fn run(shell: &Shell) -> Result<()> {
         println!("\n{name}: ns an item until the queue is idle, as median (quartiles)\n");
         let results = page.text("results");
         page.expect_clean_console()?;
-        println!("| work | size | items | heap | `write_buffer` | speed-up |");
-        println!("| --- | --- | --- | --- | --- | --- |");
-        for Row { work, size, count, heap, write_buffer } in
+        println!("| buffer | work | size | items | heap | `write_buffer` | speed-up |");
+        println!("| --- | --- | --- | --- | --- | --- | --- |");
+        for Row { history, work, size, count, heap, write_buffer } in
             serde_json::from_str::<Vec<_>>(&results?)?
         {
-            let [(ours, heap), (theirs, peer)] = [heap, write_buffer].map(summarize);
-            let (size, ratio) = (ByteSize(size), theirs / ours);
-            println!("| {work} | {size:.0} | {count} | {heap} | {peer} | {ratio:.2}× |");
+            // The two times of one round share the state of the machine, which drifts.
+            let ratios = write_buffer.iter().zip(&heap).map(|(theirs, ours)| theirs / ours);
+            let (size, ratio) = (ByteSize(size), summarize(ratios.collect(), 2));
+            let [heap, peer] = [heap, write_buffer].map(|times| summarize(times, 0));
+            println!("| {history} | {work} | {size:.0} | {count} | {heap} | {peer} | {ratio} |");
         }
     }
     Ok(())
 }
 
-/// The median, and that with the quartiles as text.
-fn summarize(mut times: Vec<f64>) -> (f64, String) {
-    times.sort_by(f64::total_cmp);
-    let [low, median, high] = [1, 2, 3].map(|quarters| times[times.len() * quarters / 4]);
-    (median, format!("{median:.0} ({low:.0}–{high:.0})"))
+/// The median with the quartiles.
+fn summarize(mut values: Vec<f64>, decimals: usize) -> String {
+    values.sort_by(f64::total_cmp);
+    let [low, median, high] = [1, 2, 3].map(|quarters| values[values.len() * quarters / 4]);
+    format!("{median:.decimals$} ({low:.decimals$}–{high:.decimals$})")
 }
