@@ -6,7 +6,8 @@ use crate::virtual_heap::{PageLimits, Span, WORD, bytes};
 use crate::wgpu::{self, BufferUsages as Usages, DownlevelFlags};
 use crate::{Error, Result};
 
-/// When a compute dispatch beats one command for each range. Sizes are in words.
+/// When a compute dispatch beats one command for each range, and how long writes should wait.
+/// Lengths are in words.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Routes {
     /// The longest range that a dispatch should take.
@@ -15,29 +16,37 @@ pub(super) struct Routes {
     pub min_ranges: usize,
     /// How many invocations share a range.
     pub lanes: u32,
-    /// The longest write that waits in the arena.
+    /// The longest write that waits in the arena, and the longest that does for want of staging.
     pub max_small_write: u32,
+    pub max_unstaged: u32,
     /// The bytes of larger writes after which a frame's first batch is sent, for a driver that can
     /// then copy on one core while the caller records on another. Later batches double.
     pub head_start: u64,
-    /// The bytes after which any batch is sent, counting those in the arena twice, as they are
-    /// copied twice. A browser is fastest if a batch is still in the cache for that, and fits the
-    /// 4 MiB ring through which Chromium stages writes.
+    /// The bytes after which any batch is sent, and those in the arena after which it is. In a
+    /// browser, a batch should fit the 4 MiB ring through which Chromium stages writes, and the
+    /// arena should still be in the cache when it is copied.
     pub max_batch: u64,
+    pub max_arena: u64,
 }
 
 impl Routes {
     fn of(adapter: &wgpu::AdapterInfo, compute: bool) -> Self {
-        let routes = |max_scattered: u32, min_ranges, lanes, max_small_write: u32| Self {
-            max_scattered: max_scattered / WORD as u32,
+        let words = |bytes: u32| bytes / WORD as u32;
+        let in_browser = |bytes| if cfg!(target_family = "wasm") { bytes } else { u64::MAX };
+        let routes = |max_scattered, min_ranges, lanes, max_small_write| Self {
+            max_scattered: words(max_scattered),
             min_ranges,
             lanes,
-            max_small_write: max_small_write / WORD as u32,
+            max_small_write: words(max_small_write),
+            max_unstaged: words(8 << 10),
             head_start: u64::MAX,
-            max_batch: if cfg!(target_family = "wasm") { 2 << 20 } else { u64::MAX },
+            max_batch: in_browser(3 << 20),
+            max_arena: in_browser(1 << 20),
         };
         match (adapter.device_type, adapter.backend) {
-            (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => routes(256, 32, 1, 256),
+            (wgpu::DeviceType::Cpu, wgpu::Backend::BrowserWebGpu) => {
+                Self { max_unstaged: words(1024), ..routes(256, 32, 1, 1024) }
+            }
             _ if !compute => routes(256, 1, 1, 1024),
             (wgpu::DeviceType::Cpu, wgpu::Backend::Gl) => routes(512, 256, 1, 512),
             (wgpu::DeviceType::Cpu, _) => {

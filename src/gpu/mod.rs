@@ -13,6 +13,8 @@ mod staging;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod transfer;
+#[cfg(all(target_arch = "wasm32", target_os = "unknown"))]
+mod typed_array;
 mod uploads;
 mod version;
 mod writing;

@@ -16,7 +16,7 @@ use crate::wgpu;
 
 const PARCEL_WORDS: u32 = (PARCEL_BYTES / WORD) as u32;
 /// The most that one `write_buffer` takes, as wgpu or the browser stages all of it at once.
-const MAX_PIECE_BYTES: u64 = 64 << 20;
+pub(super) const MAX_PIECE_BYTES: u64 = 64 << 20;
 
 /// What the origins of ranges refer to.
 #[derive(Clone, Copy)]
@@ -254,6 +254,9 @@ impl Transfer {
     pub fn write_buffer(&mut self, buffer: &wgpu::Buffer, offset: u64, data: &[u8]) {
         // A lost device creates invalid buffers in silence, and outside WebGPU objects only here.
         let _muted = (!self.capabilities.webgpu).then(|| self.factory.mute());
+        #[cfg(all(target_arch = "wasm32", target_os = "unknown"))]
+        super::typed_array::write_buffer(&self.queue, buffer, offset, data);
+        #[cfg(not(all(target_arch = "wasm32", target_os = "unknown")))]
         self.queue.write_buffer(buffer, offset, data);
         self.wrote = true;
         #[cfg(feature = "testing")]

@@ -6,15 +6,15 @@ use std::sync::atomic::Ordering;
 use bytemuck::Pod;
 
 use super::Gpu;
+use super::capabilities::Routes;
 use super::overlap::Origin;
 use super::transfer::Transfer;
 use crate::Result;
 use crate::virtual_heap::{Span, WORD, bytes};
 
-/// The longest write that waits in the arena for want of staging, in bytes, and the longest if it
-/// carries on from the write before it, so that waiting is sure to save a call.
-const MAX_UNSTAGED: u64 = 8 << 10;
-const MAX_MERGING: u64 = 32 << 10;
+/// The longest write that waits for want of staging if it carries on from the write before it, so
+/// that waiting is sure to save a call. It is in words.
+const MAX_MERGING: u32 = (32 << 10) / WORD as u32;
 
 impl Gpu {
     /// Queues `data`, padded with zeros to the size of `target`.
@@ -33,12 +33,11 @@ impl Gpu {
     #[inline]
     fn waits(&self, target: Span) -> bool {
         let Transfer { capabilities, staging, .. } = &self.transfer;
-        if target.size <= capabilities.routes.max_small_write {
-            return true;
-        }
-        let can_stage = !staging.is_exhausted() && self.pages[target.buffer].is_ordinary();
-        let longest = || if self.uploads.ends_at(target) { MAX_MERGING } else { MAX_UNSTAGED };
-        !can_stage && bytes(target.size) <= longest()
+        let Routes { max_small_write, max_unstaged, .. } = capabilities.routes;
+        let can_stage = || !staging.is_exhausted() && self.pages[target.buffer].is_ordinary();
+        let merges = || target.size <= MAX_MERGING && self.uploads.ends_at(target);
+        target.size <= max_small_write
+            || (!can_stage() && (target.size <= max_unstaged || merges()))
     }
 
     /// Copies a write straight to staging, or else to the queue, a piece at a time.

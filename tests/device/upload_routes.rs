@@ -55,7 +55,8 @@ async fn adjacent_uploads_without_staging_share_a_call(rig: &Rig) {
 async fn neighbours_written_in_any_order_without_staging_share_a_call(rig: &Rig) {
     let (mut heap, pool) = rig.heap_with_pages(MIB);
     heap.force_route(Route::Queue);
-    let mut live = blocks(&mut heap, pool, 50, 8 * KIB);
+    let size = if rig.is_webgpu() { KIB } else { 8 * KIB };
+    let mut live = blocks(&mut heap, pool, 50, size);
     settle(&mut heap).await;
     let before = heap.faults().counters.queued;
     (0..50).for_each(|number| live[number * 7 % 50].rewrite(&mut heap));
@@ -101,4 +102,28 @@ async fn writes_of_all_sizes_keep_their_order_through_a_burst_of_batches(rig: &m
         assert!(!rig.is_webgl2() || heap.faults().counters.queued > 0);
         rig.assert_intact(&mut heap, &live).await;
     }
+}
+
+#[apply(device_test)]
+async fn writes_come_from_anywhere_in_a_host_memory_that_grows_past_2_gib(rig: &Rig) {
+    const LENGTH: usize = 64 << 10;
+    let (mut heap, pool) = rig.heap_with_pages(MIB);
+    let (mut live, mut ballast) = (Vec::new(), Vec::new());
+    for _ in 0..2 {
+        // It is never touched, but for the pieces that are uploaded.
+        let mut memory = Vec::<[u8; LENGTH]>::with_capacity(17_000);
+        for piece in memory.spare_capacity_mut() {
+            // These lie just before, across and just after each multiple of 512 MiB.
+            if (piece.as_ptr().addr() + 2 * LENGTH) % (512 << 20) < 3 * LENGTH {
+                let bytes = unique_bytes(LENGTH as u64);
+                let data = piece.write(bytes[..].try_into().unwrap());
+                live.push(Block { handle: heap.allocate_init(pool, data).unwrap(), bytes });
+                // Its bytes are somewhere else.
+                live.push(block(&mut heap, pool, LENGTH as u64));
+            }
+        }
+        ballast.push(memory);
+    }
+    assert!(live.len() >= 24);
+    rig.assert_intact(&mut heap, &live).await;
 }

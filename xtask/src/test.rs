@@ -39,6 +39,7 @@ fn lint(shell: &Shell) -> Result<()> {
         clippy(features)?;
     }
     clippy(&["--target", WASM, "--lib", "--test", "device", "--test", "layout"])?;
+    clippy(&[WGPU_30, &["--target", WASM]].concat())?;
     clippy(&["--target", WASM, "--package", "web", "--all-features", "--lib"])?;
     clippy(&["--package", "web", "--all-features", "--all-targets"])?;
     clippy(&["--manifest-path", "fuzz/Cargo.toml", "--target-dir", "target"])?;

@@ -1,0 +1,49 @@
+//! `write_buffer` on WebGPU, without a new JavaScript object for each call.
+//!
+//! wgpu wraps the bytes of each write in a typed array of their own. Making and collecting that is
+//! about a fifth of what a short write costs, so here one array over the module's memory serves all.
+
+use std::cell::RefCell;
+
+use js_sys::{Uint8Array, WebAssembly};
+use wasm_bindgen::prelude::*;
+
+use super::transfer::MAX_PIECE_BYTES;
+use crate::wgpu;
+use crate::wgpu::webgpu::GpuBuffer;
+
+/// The array starts at a multiple of this, and is twice as long at most, because some browsers
+/// refuse one of 2 GiB.
+const STRIDE: u32 = 512 << 20;
+const _: () = assert!(MAX_PIECE_BYTES <= STRIDE as u64);
+
+#[wasm_bindgen]
+extern "C" {
+    type Queue;
+
+    /// wgpu's binding adds a handler for exceptions, which only a range outside `data` raises.
+    #[wasm_bindgen(method, js_name = writeBuffer)]
+    fn write(this: &Queue, to: &GpuBuffer, offset: f64, data: &Uint8Array, start: u32, length: u32);
+}
+
+thread_local! {
+    /// The array, and the address at which it starts.
+    static ARRAY: RefCell<(Uint8Array, u32)> = RefCell::new((Uint8Array::new_with_length(0), 0));
+}
+
+/// Like [`wgpu::Queue::write_buffer`], for [`MAX_PIECE_BYTES`] at most.
+pub(super) fn write_buffer(queue: &wgpu::Queue, buffer: &wgpu::Buffer, offset: u64, data: &[u8]) {
+    let Some((queue, buffer)) = queue.as_webgpu().zip(buffer.as_webgpu()) else {
+        return queue.write_buffer(buffer, offset, data);
+    };
+    let (address, length) = (data.as_ptr().expose_provenance() as u32, data.len() as u32);
+    ARRAY.with_borrow_mut(|(array, base)| {
+        // When the memory grows, the array is left with no length, or with its old one if shared.
+        if address < *base || address - *base + length > array.length() {
+            let memory = wasm_bindgen::memory().unchecked_into::<WebAssembly::Memory>().buffer();
+            *base = address - address % STRIDE;
+            *array = Uint8Array::new(&memory).subarray(*base, base.saturating_add(2 * STRIDE));
+        }
+        queue.unchecked_ref::<Queue>().write(buffer, offset as f64, array, address - *base, length);
+    });
+}
