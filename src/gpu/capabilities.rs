@@ -22,7 +22,7 @@ pub(super) struct Routes {
     /// The bytes of larger writes after which a frame's first batch is sent, for a driver that can
     /// then copy on one core while the caller records on another. Later batches double.
     pub head_start: u64,
-    /// The bytes after which any batch is sent, and those in the arena after which it is. In a
+    /// The bytes at which any batch is sent, and those in the arena after which it is. In a
     /// browser, a batch should fit the 4 MiB ring through which Chromium stages writes, and the
     /// arena should still be in the cache when it is copied.
     pub max_batch: u64,

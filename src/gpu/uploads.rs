@@ -60,7 +60,7 @@ impl Uploads {
     #[inline]
     pub fn is_due(&self, routes: &Routes) -> bool {
         self.exceeds_limit_with(0)
-            || self.staged_bytes > routes.max_batch
+            || self.staged_bytes >= routes.max_batch
             || self.arena.used_bytes() as u64 > routes.max_arena
             || self.large_staged > routes.head_start.saturating_add(self.large_sent)
     }
