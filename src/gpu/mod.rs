@@ -58,6 +58,8 @@ pub(crate) struct Gpu {
     frames_since_bounce: u64,
     /// Whether an allocation was bound while writes were waiting, with no flush since.
     bound_unflushed: AtomicBool,
+    /// Whether a frame has ended like that before. One warning is enough.
+    warned: bool,
 }
 
 impl Gpu {
@@ -82,6 +84,7 @@ impl Gpu {
             readback_bytes: Arc::default(),
             frames_since_bounce: 0,
             bound_unflushed: false.into(),
+            warned: false,
         }
     }
 

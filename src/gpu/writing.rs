@@ -1,6 +1,5 @@
 //! Where a write waits for its flush: in the arena, in staging, or on the queue.
 
-use std::sync::Once;
 use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
@@ -82,13 +81,8 @@ impl Gpu {
     /// For when the caller says that all is submitted. It cannot be an error, since the commands
     /// may have used none of what was written.
     pub fn warn_of_missing_flush(&mut self) {
-        static WARNING: Once = Once::new();
-        if *self.bound_unflushed.get_mut() {
-            WARNING.call_once(|| {
-                log::warn!(
-                    "commands were submitted ahead of the heap's writes; call `flush` first"
-                );
-            });
+        if *self.bound_unflushed.get_mut() && !std::mem::replace(&mut self.warned, true) {
+            log::warn!("commands were submitted ahead of the heap's writes; call `flush` first");
         }
     }
 }

@@ -1,46 +1,9 @@
 //! What is logged, and what is not.
 
-use std::cell::RefCell;
-use std::sync::Once;
-
-use log::{LevelFilter, Log, Metadata, Record};
+use support::logging::logged;
 use wgpu_heap::*;
 
 use crate::fixture::*;
-
-thread_local! {
-    /// Tests run side by side, so each listens only to its own thread.
-    static LINES: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
-}
-
-struct Listener;
-
-impl Log for Listener {
-    fn enabled(&self, _: &Metadata) -> bool {
-        true
-    }
-
-    fn log(&self, record: &Record) {
-        LINES.with_borrow_mut(|lines| {
-            if let Some(lines) = lines {
-                lines.push(format!("{} {}", record.level(), record.args()));
-            }
-        });
-    }
-
-    fn flush(&self) {}
-}
-
-fn logged<T>(action: impl FnOnce() -> T) -> Vec<String> {
-    static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| {
-        log::set_logger(&Listener).unwrap();
-        log::set_max_level(LevelFilter::Trace);
-    });
-    LINES.set(Some(Vec::new()));
-    action();
-    LINES.take().unwrap()
-}
 
 fn labelled(pages: &[&str]) -> Fixture {
     Fixture::new(PoolDescriptor { label: Some("meshes"), ..pages_of(2 * KIB) }).draw(pages)
