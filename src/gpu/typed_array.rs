@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 
-use js_sys::{Uint8Array, WebAssembly};
+use js_sys::{ArrayBuffer, Uint8Array, WebAssembly};
 use wasm_bindgen::prelude::*;
 
 use super::transfer::MAX_PIECE_BYTES;
@@ -33,17 +33,30 @@ thread_local! {
 
 /// Like [`wgpu::Queue::write_buffer`], for [`MAX_PIECE_BYTES`] at most.
 pub(super) fn write_buffer(queue: &wgpu::Queue, buffer: &wgpu::Buffer, offset: u64, data: &[u8]) {
-    let Some((queue, buffer)) = queue.as_webgpu().zip(buffer.as_webgpu()) else {
-        return queue.write_buffer(buffer, offset, data);
-    };
-    let (address, length) = (data.as_ptr().expose_provenance() as u32, data.len() as u32);
-    ARRAY.with_borrow_mut(|(array, base)| {
+    if let Some((queue, buffer)) = queue.as_webgpu().zip(buffer.as_webgpu()) {
+        let (address, length) = (data.as_ptr().expose_provenance() as u32, data.len() as u32);
         // When the memory grows, the array is left with no length, or with its old one if shared.
-        if address < *base || address - *base + length > array.length() {
-            let memory = wasm_bindgen::memory().unchecked_into::<WebAssembly::Memory>().buffer();
-            *base = address - address % STRIDE;
-            *array = Uint8Array::new(&memory).subarray(*base, base.saturating_add(2 * STRIDE));
+        let written = ARRAY.with_borrow(|(array, base)| {
+            let start = address.checked_sub(*base).filter(|at| at + length <= array.length())?;
+            queue.unchecked_ref::<Queue>().write(buffer, offset as f64, array, start, length);
+            Some(())
+        });
+        match written {
+            Some(()) => return,
+            None => renew_array(address - address % STRIDE),
         }
-        queue.unchecked_ref::<Queue>().write(buffer, offset as f64, array, address - *base, length);
-    });
+    }
+    queue.write_buffer(buffer, offset, data);
+}
+
+/// Makes an array for later writes. It may be of no use even to the present one: each JavaScript
+/// value takes a slot in a table of wasm-bindgen's, whose growth can grow the memory.
+#[cold]
+fn renew_array(base: u32) {
+    let memory = wasm_bindgen::memory().unchecked_into::<WebAssembly::Memory>().buffer();
+    if let Some(rest @ 1..) = memory.unchecked_ref::<ArrayBuffer>().byte_length().checked_sub(base)
+    {
+        let length = rest.min(2 * STRIDE);
+        ARRAY.set((Uint8Array::new_with_byte_offset_and_length(&memory, base, length), base));
+    }
 }

@@ -107,8 +107,9 @@ async fn writes_of_all_sizes_keep_their_order_through_a_burst_of_batches(rig: &m
 #[apply(device_test)]
 async fn writes_come_from_anywhere_in_a_host_memory_that_grows_past_2_gib(rig: &Rig) {
     const LENGTH: usize = 64 << 10;
-    let (mut heap, pool) = rig.heap_with_pages(MIB);
-    let (mut live, mut ballast) = (Vec::new(), Vec::new());
+    let (mut heap, pool) = rig.heap_with_pages(4 * MIB);
+    let (mut live, mut ballast) = (vec![block(&mut heap, pool, 4)], Vec::new());
+    settle(&mut heap).await;
     for _ in 0..2 {
         // It is never touched, but for the pieces that are uploaded.
         let mut memory = Vec::<[u8; LENGTH]>::with_capacity(17_000);
@@ -118,12 +119,40 @@ async fn writes_come_from_anywhere_in_a_host_memory_that_grows_past_2_gib(rig: &
                 let bytes = unique_bytes(LENGTH as u64);
                 let data = piece.write(bytes[..].try_into().unwrap());
                 live.push(Block { handle: heap.allocate_init(pool, data).unwrap(), bytes });
-                // Its bytes are somewhere else.
-                live.push(block(&mut heap, pool, LENGTH as u64));
+                // A static lies at the start of a module's memory.
+                static LOW: [u8; LENGTH] = [7; LENGTH];
+                let handle = heap.allocate_init(pool, &LOW).unwrap();
+                live.push(Block { handle, bytes: LOW.to_vec() });
             }
         }
         ballast.push(memory);
     }
     assert!(live.len() >= 24);
+    rig.assert_intact(&mut heap, &live).await;
+}
+
+#[cfg(target_family = "wasm")]
+#[apply(device_test)]
+async fn a_write_survives_the_memory_growing_in_the_middle_of_it(rig: &Rig) {
+    let (mut heap, pool) = rig.heap_with_pages(MIB);
+    let mut live = blocks(&mut heap, pool, 5, 64 * KIB);
+    settle(&mut heap).await;
+    let memory_size = core::arch::wasm32::memory_size::<0>;
+    let (mut objects, mut ballast) = (Vec::with_capacity(1 << 20), Vec::with_capacity(1 << 18));
+    for (spare, block) in (0..).zip(&mut live) {
+        block.bytes = unique_bytes(64 * KIB);
+        // This leaves `spare` slots in wasm-bindgen's table, which doubles by allocating. It never
+        // shrinks, so it is kept for the back end whose writes use it.
+        let count = (1 << (15 + spare)) - spare - wasm_bindgen::externref_heap_live_count();
+        objects.extend((0..count * u32::from(rig.is_webgpu())).map(|_| js_sys::Object::new()));
+        // And this leaves no free memory for that.
+        for size in [4 << 20, 16 << 10] {
+            let before = memory_size();
+            while memory_size() == before {
+                ballast.push(Vec::<u8>::with_capacity(size));
+            }
+        }
+        heap.write(block.handle, 0, &block.bytes).unwrap();
+    }
     rig.assert_intact(&mut heap, &live).await;
 }
