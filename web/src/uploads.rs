@@ -30,13 +30,18 @@ enum Work {
     AllocateInit,
 }
 
-/// What has happened to both buffers before. Chromium's WebGPU on a software adapter copies
-/// straight into a buffer that only the host has filled, and stages the writes to any other.
+/// The kind of buffer that both sides write to.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum History {
+    /// Chromium's WebGPU on a software adapter copies straight into one that only the host has
+    /// filled, and stages the writes to any other.
     HostFilled,
     GpuWritten,
+    /// Created in the same task as the writes, so that WebGPU has yet to confirm it.
+    New,
+    /// Filled by the host. WebGL2 cannot read it back, so its contents are not verified here.
+    Index,
 }
 
 /// Each side has the nanoseconds for one item, in each timed round.
@@ -52,12 +57,9 @@ struct Row {
 
 pub async fn run() -> Result<()> {
     let screen = open_screen().await?;
-    let histories = match is_webgpu(&screen) {
-        true => [History::HostFilled, History::GpuWritten].as_slice(),
-        false => &[History::HostFilled],
-    };
+    let special = if is_webgpu(&screen) { History::GpuWritten } else { History::Index };
     let mut rows = Vec::new();
-    for &history in histories {
+    for history in [History::HostFilled, special, History::New] {
         for work in [Work::Scattered, Work::AllocateInit] {
             for size in SIZES {
                 rows.push(Race::new(&screen, history, work, size).await?.run().await?);
@@ -77,49 +79,71 @@ struct Race<'a> {
     row: Row,
     heap: Heap,
     pool: Pool,
-    /// What both buffers hold at first, so that wgpu has nothing left to zero in either.
+    /// What both buffers hold at first. Unless they are new, wgpu has nothing left to zero.
     background: Vec<u8>,
     /// What keeps its first contents, and the pool's one page alive.
     bystanders: Vec<Allocation>,
     /// Where the items go.
     targets: Vec<Allocation>,
-    page: wgpu::Buffer,
     peer: wgpu::Buffer,
 }
 
 impl<'a> Race<'a> {
     async fn new(screen: &'a Screen, history: History, work: Work, size: usize) -> Result<Self> {
         let count = MOST_ITEMS.min(MOST_BYTES / size);
-        let mut background = pattern::bytes(2, (2 * count + 1) * size);
-        // This is the word that the GPU may clear.
-        background[..4].fill(0);
-        let page_size = background.len() as u64;
-        let usage = Usages::VERTEX | Usages::COPY_SRC | Usages::COPY_DST;
+        let length = (2 * count + 1) * size;
+        let mut background = pattern::bytes(2, length);
+        // The GPU may clear the first word.
+        background[..if history == History::New { length } else { 4 }].fill(0);
+        let kind = if history == History::Index { Usages::INDEX } else { Usages::VERTEX };
+        let usage = kind | Usages::COPY_SRC | Usages::COPY_DST;
         let Screen { adapter, device, queue, .. } = screen;
         let mut heap = Heap::new(adapter, device, queue, &HeapDescriptor::default());
-        let descriptor = PoolDescriptor { usage, page_size: Some(page_size), ..Default::default() };
-        let pool = heap.create_pool(&descriptor)?;
-        let (mut bystanders, mut targets) = (Vec::new(), Vec::new());
-        for (slot, contents) in background.chunks(size).enumerate() {
-            let is_target = if work == Work::Scattered { slot % 2 == 1 } else { slot > 0 };
-            let list = if is_target { &mut targets } else { &mut bystanders };
-            list.push(heap.allocate_init(pool, contents)?);
-        }
-        if work == Work::Scattered {
-            fastrand::Rng::with_seed(1).shuffle(&mut targets);
-        }
-        heap.flush().await;
-        let page = heap.locate(bystanders[0])?.buffer.clone();
-        let peer = create_buffer(device, page_size, usage);
-        queue.write_buffer(&peer, 0, &background);
+        let peer = create_buffer(device, length as u64, usage);
+        let pool = create_pool(&mut heap, &peer)?;
+        let row = Row { history, work, size, count, heap: Vec::new(), write_buffer: Vec::new() };
+        let (bystanders, targets) = (Vec::new(), Vec::new());
+        let mut race = Self { screen, row, heap, pool, background, bystanders, targets, peer };
+        race.fill_page()?;
+        race.heap.flush().await;
+        queue.write_buffer(&race.peer, 0, &race.background);
         let mut encoder = device.create_command_encoder(&Default::default());
         if history == History::GpuWritten {
-            encoder.clear_buffer(&page, 0, Some(4));
-            encoder.clear_buffer(&peer, 0, Some(4));
+            encoder.clear_buffer(race.page()?, 0, Some(4));
+            encoder.clear_buffer(&race.peer, 0, Some(4));
         }
         queue.submit([encoder.finish()]);
-        let row = Row { history, work, size, count, heap: Vec::new(), write_buffer: Vec::new() };
-        Ok(Self { screen, row, heap, pool, background, bystanders, targets, page, peer })
+        Ok(race)
+    }
+
+    fn fill_page(&mut self) -> Result<()> {
+        let Row { history, work, size, .. } = self.row;
+        let slots = if work == Work::Scattered { usize::MAX } else { 1 };
+        for (slot, contents) in self.background.chunks(size).enumerate() {
+            let allocation = match history {
+                History::New if slot == slots => break,
+                History::New => self.heap.allocate(self.pool, size as u64)?,
+                _ => self.heap.allocate_init(self.pool, contents)?,
+            };
+            let is_target = if work == Work::Scattered { slot % 2 == 1 } else { slot > 0 };
+            if is_target { &mut self.targets } else { &mut self.bystanders }.push(allocation);
+        }
+        if work == Work::Scattered {
+            fastrand::Rng::with_seed(1).shuffle(&mut self.targets);
+        }
+        Ok(())
+    }
+
+    fn page(&self) -> Result<&wgpu::Buffer> {
+        Ok(self.heap.locate(self.bystanders[0])?.buffer)
+    }
+
+    fn release_page(&mut self) -> Result<()> {
+        let mut all = self.targets.drain(..).chain(self.bystanders.drain(..));
+        all.try_for_each(|allocation| self.heap.free(allocation))?;
+        self.heap.destroy_pool(self.pool)?;
+        self.pool = create_pool(&mut self.heap, &self.peer)?;
+        Ok(())
     }
 
     async fn run(mut self) -> Result<Row> {
@@ -143,10 +167,11 @@ impl<'a> Race<'a> {
                 self.row.write_buffer.push(peer_time);
             }
         }
-        for buffer in [&self.page, &self.peer] {
-            self.verify(buffer, data, &offsets).await?;
+        if self.row.history != History::Index {
+            self.verify(self.page()?, data, &offsets).await?;
+            self.verify(&self.peer, data, &offsets).await?;
         }
-        self.targets.iter().chain(&self.bystanders).try_for_each(|&it| self.heap.free(it))?;
+        self.release_page()?;
         self.heap.destroy();
         self.peer.destroy();
         Ok(self.row)
@@ -157,11 +182,17 @@ impl<'a> Race<'a> {
     }
 
     async fn time_heap(&mut self, data: &[u8]) -> Result<f64> {
-        if self.row.work == Work::AllocateInit {
+        if self.row.history == History::New {
+            self.release_page()?;
+        } else if self.row.work == Work::AllocateInit {
             self.targets.drain(..).try_for_each(|target| self.heap.free(target))?;
         }
         self.heap.end_frame();
-        let start = self.start().await;
+        self.rest().await;
+        if self.row.history == History::New {
+            self.fill_page()?;
+        }
+        let start = dom::seconds();
         let items = data.chunks(self.row.size);
         match self.row.work {
             Work::Scattered => {
@@ -179,7 +210,14 @@ impl<'a> Race<'a> {
     }
 
     async fn time_peer(&mut self, data: &[u8], offsets: &[u64]) -> f64 {
-        let start = self.start().await;
+        if self.row.history == History::New {
+            self.peer.destroy();
+        }
+        self.rest().await;
+        if self.row.history == History::New {
+            self.peer = create_buffer(&self.screen.device, self.peer.size(), self.peer.usage());
+        }
+        let start = dom::seconds();
         for (item, &offset) in data.chunks(self.row.size).zip(offsets) {
             self.screen.queue.write_buffer(&self.peer, offset, item);
         }
@@ -188,10 +226,9 @@ impl<'a> Race<'a> {
     }
 
     /// Waits for an idle queue, and then for a frame, as a program that uploads in each one does.
-    async fn start(&mut self) -> f64 {
+    async fn rest(&mut self) {
         self.heap.flush().await;
         dom::next_frame().await;
-        dom::seconds()
     }
 
     /// With no heap writes waiting, a flush is just a fence, so both sides wait in the same way.
@@ -232,6 +269,12 @@ impl<'a> Race<'a> {
         copy.destroy();
         Ok(())
     }
+}
+
+/// A pool whose pages are like `peer`.
+fn create_pool(heap: &mut Heap, peer: &wgpu::Buffer) -> Result<Pool> {
+    let (usage, page_size) = (peer.usage(), Some(peer.size()));
+    Ok(heap.create_pool(&PoolDescriptor { usage, page_size, ..Default::default() })?)
 }
 
 fn create_buffer(device: &wgpu::Device, size: u64, usage: Usages) -> wgpu::Buffer {
