@@ -10,7 +10,7 @@ pub struct HeapDescriptor {
     /// Set one on GL, whose drivers do not report that memory has run out.
     pub budget: Option<u64>,
     /// Uploads flush themselves, at the latest, when more bytes than this are waiting. The default
-    /// is 4 MiB.
+    /// is 4 MiB. In a browser they do so by 3 MiB in any case, which is faster there.
     ///
     /// Staging buffers take at most twice this, plus 9 MiB.
     pub max_pending_upload_bytes: u64,

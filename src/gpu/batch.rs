@@ -52,16 +52,16 @@ fn joins(low: &Write, high: &Write) -> bool {
 /// Stages the arena in one piece, for the writes that will each take a command, if that is cheaper
 /// than staging them one by one.
 fn stage_whole(writes: &mut [Write], arena: &[u32], pages: &PageBuffers, transfer: &mut Transfer) {
-    let is_lone = |run: &[Write]| matches!(run, [write] if write.origin == Origin::Arena && pages[write.buffer].is_ordinary());
+    let is_lone = |run: &[Write]| matches!(run, [write] if write.origin == Origin::Arena && pages[write.buffer].is_confirmed());
     let length = size_of_val(arena) as u64;
     let lone = writes.chunk_by(joins).filter(|run| is_lone(run)).count() as u64;
     if lone * STAGING_CALL_BYTES <= length {
         return;
     }
     let Transfer { staging, factory, .. } = transfer;
-    let Some(staged) = staging.write(factory, bytemuck::cast_slice(arena), length) else { return };
+    let Some(staged) = staging.write_unbroken(factory, bytemuck::cast_slice(arena)) else { return };
     for run in writes.chunk_by_mut(joins) {
-        // The chunk may have taken only the start of the arena.
+        // The arena may be longer than any chunk that could be had.
         if is_lone(run) && bytes(run[0].at + run[0].size) <= staged.length {
             run[0].origin = Origin::Chunk(staged.chunk as u16);
             run[0].at += (staged.offset / WORD) as u32;

@@ -100,7 +100,8 @@ impl Capabilities {
     }
 
     /// Whether buffers of this usage can exchange data only with other index buffers, as in
-    /// WebGL2. Any other copy fails there without an error.
+    /// WebGL2. Any other copy fails there without an error, but for one from staging: wgpu keeps a
+    /// `MAP_WRITE` buffer on the host there, and its own `write_buffer` is that same copy.
     pub fn is_index_only(&self, usage: Usages) -> bool {
         usage.contains(Usages::INDEX)
             && !self.flags.contains(DownlevelFlags::UNRESTRICTED_INDEX_BUFFER)

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use batch::Batch;
-use buffers::{BufferKind, Status};
+use buffers::BufferKind;
 use capabilities::Capabilities;
 use pages::PageBuffers;
 use transfer::Transfer;
@@ -216,7 +216,7 @@ impl Backing for Gpu {
     }
 
     fn is_confirmed(&self, buffer: u32) -> bool {
-        self.pages[buffer].checked.status == Status::Confirmed
+        self.pages[buffer].is_confirmed()
     }
 
     fn prepare_bounce(&mut self, buffer: u32) -> Result<bool> {

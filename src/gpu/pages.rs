@@ -18,10 +18,10 @@ pub(super) struct PageBuffer {
 }
 
 impl PageBuffer {
-    /// Whether it can take part in copies from staging, and in dispatches.
+    /// Whether it can take part in commands.
     #[inline]
-    pub fn is_ordinary(&self) -> bool {
-        self.checked.status == Status::Confirmed && !self.index_only
+    pub fn is_confirmed(&self) -> bool {
+        self.checked.status == Status::Confirmed
     }
 }
 

@@ -76,7 +76,7 @@ impl Staging {
     /// Declines if no chunk can be had.
     #[inline]
     pub fn write(&mut self, factory: &mut Factory, data: &[u8], length: u64) -> Option<Staged> {
-        if self.active.last().is_none_or(|chunk| chunk.filled == chunk.size) {
+        if self.room() == 0 {
             self.activate_chunk(factory, length)?;
         }
         let index = self.active.len() - 1;
@@ -95,6 +95,20 @@ impl Staging {
             factory.faults.counters.staged += 1;
         }
         Some(Staged { chunk: index as u32, offset, length })
+    }
+
+    /// Like [`write`](Self::write), but into a new chunk if the present one would cut `data` short.
+    pub fn write_unbroken(&mut self, factory: &mut Factory, data: &[u8]) -> Option<Staged> {
+        let length = data.len() as u64;
+        if self.room() < length {
+            self.activate_chunk(factory, length)?;
+        }
+        self.write(factory, data, length)
+    }
+
+    #[inline]
+    fn room(&self) -> u64 {
+        self.active.last().map_or(0, |chunk| chunk.size - chunk.filled)
     }
 
     pub fn buffer(&self, chunk: u32) -> &wgpu::Buffer {

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use super::buffers::{Factory, Status};
+use super::buffers::Factory;
 use super::capabilities::Capabilities;
 use super::pages::PageBuffer;
 use super::scatter::{BINDING_ALIGNMENT, PARCEL_BYTES, Range, Scatter, Window};
@@ -70,14 +70,18 @@ impl Transfer {
 
     /// Gets `ranges`, which do not overlap in `target`, from `source` into it. May submit.
     pub fn transfer(&mut self, source: Source, target: &PageBuffer, ranges: &[Range]) {
+        if ranges.is_empty() {
+            return;
+        }
         let routes = self.capabilities.routes;
         let is_short = |range: &&Range| range.size <= routes.max_scattered;
         let scatters = self.capabilities.compute
-            && target.is_ordinary()
+            && target.is_confirmed()
+            && !target.index_only
             && ranges.iter().filter(is_short).nth(routes.min_ranges - 1).is_some();
         let parcel = scatters.then(|| self.scatter.parcel(&mut self.factory)).flatten();
 
-        let _muted = (target.checked.status != Status::Confirmed).then(|| self.factory.mute());
+        let _muted = (!target.is_confirmed()).then(|| self.factory.mute());
         let mut short = std::mem::take(&mut self.short);
         for range in ranges {
             if parcel.is_some() && is_short(&range) {
@@ -109,7 +113,7 @@ impl Transfer {
                         self.submit();
                     }
                     let place = place + piece * MAX_CHUNK_BYTES;
-                    match target.is_ordinary() {
+                    match target.is_confirmed() {
                         true => self.upload(buffer, place, data),
                         false => self.write_buffer(buffer, place, data),
                     }
@@ -125,7 +129,7 @@ impl Transfer {
                     size,
                 );
             }
-            Source::Zeros if target.checked.status == Status::Confirmed => {
+            Source::Zeros if target.is_confirmed() => {
                 self.encoder.next_command(&mut self.factory).clear_buffer(
                     buffer,
                     place,
@@ -268,7 +272,7 @@ impl Transfer {
     /// Puts the start of a write on the queue: a bounded piece of `data`, or else its last bytes
     /// with the zeros that pad them to `target`. Returns the length of that.
     pub fn write_piece(&mut self, page: &PageBuffer, target: Span, data: &[u8]) -> u64 {
-        let _muted = (page.checked.status != Status::Confirmed).then(|| self.factory.mute());
+        let _muted = (!page.is_confirmed()).then(|| self.factory.mute());
         let whole_words = (data.len() as u64 / WORD * WORD).min(MAX_PIECE_BYTES);
         let mut piece = Cow::from(&data[..whole_words as usize]);
         if piece.is_empty() {

@@ -11,9 +11,12 @@ use super::transfer::Transfer;
 use crate::Result;
 use crate::virtual_heap::{Span, WORD, bytes};
 
-/// The longest write that waits for want of staging if it carries on from the write before it, so
-/// that waiting is sure to save a call. It is in words.
+/// The longest write that waits for want of staging if it carries on from the write before it, as
+/// those after it are then likely to. It is in words.
 const MAX_MERGING: u32 = (32 << 10) / WORD as u32;
+/// The longest write that waits if its page is unconfirmed. It would otherwise take an error scope
+/// of its own, which in a browser costs as much as copying this many words.
+const MAX_UNCONFIRMED: u32 = (256 << 10) / WORD as u32;
 
 impl Gpu {
     /// Queues `data`, padded with zeros to the size of `target`.
@@ -33,10 +36,18 @@ impl Gpu {
     fn waits(&self, target: Span) -> bool {
         let Transfer { capabilities, staging, .. } = &self.transfer;
         let Routes { max_small_write, max_unstaged, .. } = capabilities.routes;
-        let can_stage = || !staging.is_exhausted() && self.pages[target.buffer].is_ordinary();
+        if target.size <= max_small_write {
+            return true;
+        }
+        let page = &self.pages[target.buffer];
+        let can_stage = !staging.is_exhausted() && page.is_confirmed();
         let merges = || target.size <= MAX_MERGING && self.uploads.ends_at(target);
-        target.size <= max_small_write
-            || (!can_stage() && (target.size <= max_unstaged || merges()))
+        let shares_a_scope = || {
+            !page.is_confirmed()
+                && target.size <= MAX_UNCONFIRMED
+                && !self.uploads.exceeds_limit_with(bytes(target.size))
+        };
+        !can_stage && (target.size <= max_unstaged || merges() || shares_a_scope())
     }
 
     /// Copies a write straight to staging, or else to the queue, a piece at a time.
@@ -44,7 +55,7 @@ impl Gpu {
         loop {
             let (page, transfer) = (&self.pages[target.buffer], &mut self.transfer);
             let stage = || transfer.staging.write(&mut transfer.factory, data, bytes(target.size));
-            let (origin, at, length) = match page.is_ordinary().then(stage).flatten() {
+            let (origin, at, length) = match page.is_confirmed().then(stage).flatten() {
                 Some(staged) => (Origin::Chunk(staged.chunk as u16), staged.offset, staged.length),
                 None => (Origin::Queue, 0, transfer.write_piece(page, target, data)),
             };

@@ -9,13 +9,19 @@ use crate::rig::{Rig, Usages, apply, device_test};
 #[apply(device_test)]
 async fn scattered_writes_without_compute_are_staged_together(rig: &mut Rig) {
     rig.reopen(|_| wgpu::Limits::downlevel_webgl2_defaults()).await;
-    let (mut heap, pool) = rig.heap_with_pages(MIB);
-    let mut live = [zeros(&mut heap, pool, MIB)];
-    settle(&mut heap).await;
-    let before = heap.faults().counters.staged;
-    (0..1000).rev().for_each(|number| write(&mut heap, &mut live[0], number * KIB, 100));
-    rig.assert_intact(&mut heap, &live).await;
-    assert!(heap.faults().counters.staged - before <= 1);
+    for usage in [Usages::VERTEX, Usages::INDEX] {
+        let mut heap = rig.heap();
+        let pool = heap.create_pool(&paged(usage, MIB)).unwrap();
+        let mut live = [zeros(&mut heap, pool, 128 * KIB)];
+        settle(&mut heap).await;
+        let before = heap.faults().counters.staged;
+        // This starts a staging buffer that is too small for the others.
+        write(&mut heap, &mut live[0], 0, 2 * KIB);
+        (20..1024).rev().for_each(|number| write(&mut heap, &mut live[0], number * 128, 100));
+        rig.assert_intact(&mut heap, &live).await;
+        let expected = if rig.is_webgpu() { 0 } else { 2 };
+        assert_eq!(heap.faults().counters.staged - before, expected);
+    }
 }
 
 #[apply(device_test)]
@@ -62,6 +68,44 @@ async fn neighbours_written_in_any_order_without_staging_share_a_call(rig: &Rig)
     (0..50).for_each(|number| live[number * 7 % 50].rewrite(&mut heap));
     rig.assert_intact(&mut heap, &live).await;
     assert_eq!(heap.faults().counters.queued - before, 1);
+}
+
+#[apply(device_test)]
+async fn long_writes_to_an_unconfirmed_page_wait_as_far_as_the_arena_may_grow(rig: &Rig) {
+    for max_pending_upload_bytes in [4 * MIB, 100 * KIB] {
+        let mut heap = rig.heap_with(&HeapDescriptor { budget: None, max_pending_upload_bytes });
+        heap.faults().late = true;
+        let pool = heap.create_pool(&paged(Usages::VERTEX, MIB)).unwrap();
+        let live = blocks(&mut heap, pool, 2, 200 * KIB);
+        let waited = heap.faults().counters.queued == 0;
+        assert_eq!(waited, max_pending_upload_bytes == 4 * MIB || rig.is_webgl2());
+        assert!(heap.statistics().arena_bytes <= max_pending_upload_bytes + 64 * KIB);
+        rig.assert_intact(&mut heap, &live).await;
+    }
+}
+
+#[cfg(target_family = "wasm")]
+#[apply(device_test)]
+async fn a_browser_sends_a_batch_before_it_reaches_the_limit(rig: &Rig) {
+    let (mut heap, pool) = rig.heap_with_pages(4 * MIB);
+    let mut live = [zeros(&mut heap, pool, 4 * MIB)];
+    settle(&mut heap).await;
+    for (size, in_place, most) in [(MIB, false, 2 * MIB), (KIB, false, MIB), (MIB, true, 2 * MIB)] {
+        live[0].bytes = unique_bytes(4 * MIB);
+        let mut peak = 0;
+        for (number, data) in (0..).zip(live[0].bytes.chunks(size as usize)) {
+            let (handle, offset) = (live[0].handle, number * size);
+            match in_place {
+                true => {
+                    heap.write_in_place(handle, offset, data.len()).unwrap().copy_from_slice(data)
+                }
+                false => heap.write(handle, offset, data).unwrap(),
+            }
+            peak = peak.max(heap.statistics().staged_bytes);
+        }
+        assert_eq!(peak, most, "writes of {size} bytes");
+        rig.assert_intact(&mut heap, &live).await;
+    }
 }
 
 #[apply(device_test)]
