@@ -47,6 +47,18 @@ async fn small_writes_without_compute_land_wherever_their_staging_buffer_ends(ri
 }
 
 #[apply(device_test)]
+async fn small_writes_without_compute_may_exceed_the_largest_staging_buffer(rig: &mut Rig) {
+    rig.reopen(|_| wgpu::Limits::downlevel_webgl2_defaults()).await;
+    let mut heap =
+        rig.heap_with(&HeapDescriptor { budget: None, max_pending_upload_bytes: 8 * MIB });
+    let pool = heap.create_pool(&paged(Usages::VERTEX, 6 * MIB)).unwrap();
+    let mut live = [zeros(&mut heap, pool, 6 * MIB)];
+    settle(&mut heap).await;
+    (0..6 * 1024).for_each(|number| write(&mut heap, &mut live[0], number * KIB, 900));
+    rig.assert_intact(&mut heap, &live).await;
+}
+
+#[apply(device_test)]
 async fn adjacent_uploads_without_staging_share_a_call(rig: &Rig) {
     for size in [2 * KIB + 4, 8 * KIB, 32 * KIB] {
         let (mut heap, pool) = rig.heap_with_pages(MIB);
