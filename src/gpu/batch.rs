@@ -52,7 +52,9 @@ fn joins(low: &Write, high: &Write) -> bool {
 /// Stages the arena in one piece, for the writes that will each take a command, if that is cheaper
 /// than staging them one by one.
 fn stage_whole(writes: &mut [Write], arena: &[u32], pages: &PageBuffers, transfer: &mut Transfer) {
-    let is_lone = |run: &[Write]| matches!(run, [write] if write.origin == Origin::Arena && pages[write.buffer].is_confirmed());
+    let is_lone = |run: &[Write]| {
+        run.len() == 1 && run[0].origin == Origin::Arena && pages[run[0].buffer].is_confirmed()
+    };
     let length = size_of_val(arena) as u64;
     let lone = writes.chunk_by(joins).filter(|run| is_lone(run)).count() as u64;
     if lone * STAGING_CALL_BYTES <= length {

@@ -33,7 +33,7 @@ enum Work {
 /// The kind of buffer that both sides write to.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum History {
+enum Kind {
     /// Chromium's WebGPU on a software adapter copies straight into one that only the host has
     /// filled, and stages the writes to any other.
     HostFilled,
@@ -47,7 +47,7 @@ enum History {
 /// Each side has the nanoseconds for one item, in each timed round.
 #[derive(Serialize)]
 struct Row {
-    history: History,
+    kind: Kind,
     work: Work,
     size: usize,
     count: usize,
@@ -57,12 +57,12 @@ struct Row {
 
 pub async fn run() -> Result<()> {
     let screen = open_screen().await?;
-    let special = if is_webgpu(&screen) { History::GpuWritten } else { History::Index };
+    let special = if is_webgpu(&screen) { Kind::GpuWritten } else { Kind::Index };
     let mut rows = Vec::new();
-    for history in [History::HostFilled, special, History::New] {
+    for kind in [Kind::HostFilled, special, Kind::New] {
         for work in [Work::Scattered, Work::AllocateInit] {
             for size in SIZES {
-                rows.push(Race::new(&screen, history, work, size).await?.run().await?);
+                rows.push(Race::new(&screen, kind, work, size).await?.run().await?);
             }
         }
     }
@@ -89,26 +89,26 @@ struct Race<'a> {
 }
 
 impl<'a> Race<'a> {
-    async fn new(screen: &'a Screen, history: History, work: Work, size: usize) -> Result<Self> {
+    async fn new(screen: &'a Screen, kind: Kind, work: Work, size: usize) -> Result<Self> {
         let count = MOST_ITEMS.min(MOST_BYTES / size);
         let length = (2 * count + 1) * size;
         let mut background = pattern::bytes(2, length);
         // The GPU may clear the first word.
-        background[..if history == History::New { length } else { 4 }].fill(0);
-        let kind = if history == History::Index { Usages::INDEX } else { Usages::VERTEX };
-        let usage = kind | Usages::COPY_SRC | Usages::COPY_DST;
+        background[..if kind == Kind::New { length } else { 4 }].fill(0);
+        let role = if kind == Kind::Index { Usages::INDEX } else { Usages::VERTEX };
+        let usage = role | Usages::COPY_SRC | Usages::COPY_DST;
         let Screen { adapter, device, queue, .. } = screen;
         let mut heap = Heap::new(adapter, device, queue, &HeapDescriptor::default());
         let peer = create_buffer(device, length as u64, usage);
         let pool = create_pool(&mut heap, &peer)?;
-        let row = Row { history, work, size, count, heap: Vec::new(), write_buffer: Vec::new() };
+        let row = Row { kind, work, size, count, heap: Vec::new(), write_buffer: Vec::new() };
         let (bystanders, targets) = (Vec::new(), Vec::new());
         let mut race = Self { screen, row, heap, pool, background, bystanders, targets, peer };
         race.fill_page()?;
         race.heap.flush().await;
         queue.write_buffer(&race.peer, 0, &race.background);
         let mut encoder = device.create_command_encoder(&Default::default());
-        if history == History::GpuWritten {
+        if kind == Kind::GpuWritten {
             encoder.clear_buffer(race.page()?, 0, Some(4));
             encoder.clear_buffer(&race.peer, 0, Some(4));
         }
@@ -117,15 +117,15 @@ impl<'a> Race<'a> {
     }
 
     fn fill_page(&mut self) -> Result<()> {
-        let Row { history, work, size, .. } = self.row;
-        let slots = if work == Work::Scattered { usize::MAX } else { 1 };
+        let Row { kind, work, size, .. } = self.row;
         for (slot, contents) in self.background.chunks(size).enumerate() {
-            let allocation = match history {
-                History::New if slot == slots => break,
-                History::New => self.heap.allocate(self.pool, size as u64)?,
+            let is_target = if work == Work::Scattered { slot % 2 == 1 } else { slot > 0 };
+            let allocation = match kind {
+                // The timed part allocates these, from space that was never used.
+                Kind::New if is_target && work == Work::AllocateInit => break,
+                Kind::New => self.heap.allocate(self.pool, size as u64)?,
                 _ => self.heap.allocate_init(self.pool, contents)?,
             };
-            let is_target = if work == Work::Scattered { slot % 2 == 1 } else { slot > 0 };
             if is_target { &mut self.targets } else { &mut self.bystanders }.push(allocation);
         }
         if work == Work::Scattered {
@@ -167,7 +167,7 @@ impl<'a> Race<'a> {
                 self.row.write_buffer.push(peer_time);
             }
         }
-        if self.row.history != History::Index {
+        if self.row.kind != Kind::Index {
             self.verify(self.page()?, data, &offsets).await?;
             self.verify(&self.peer, data, &offsets).await?;
         }
@@ -182,14 +182,14 @@ impl<'a> Race<'a> {
     }
 
     async fn time_heap(&mut self, data: &[u8]) -> Result<f64> {
-        if self.row.history == History::New {
+        if self.row.kind == Kind::New {
             self.release_page()?;
         } else if self.row.work == Work::AllocateInit {
             self.targets.drain(..).try_for_each(|target| self.heap.free(target))?;
         }
         self.heap.end_frame();
         self.rest().await;
-        if self.row.history == History::New {
+        if self.row.kind == Kind::New {
             self.fill_page()?;
         }
         let start = dom::seconds();
@@ -210,11 +210,11 @@ impl<'a> Race<'a> {
     }
 
     async fn time_peer(&mut self, data: &[u8], offsets: &[u64]) -> f64 {
-        if self.row.history == History::New {
+        if self.row.kind == Kind::New {
             self.peer.destroy();
         }
         self.rest().await;
-        if self.row.history == History::New {
+        if self.row.kind == Kind::New {
             self.peer = create_buffer(&self.screen.device, self.peer.size(), self.peer.usage());
         }
         let start = dom::seconds();

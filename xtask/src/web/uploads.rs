@@ -11,7 +11,7 @@ use crate::setup;
 /// Each side has the nanoseconds for one item, in each round.
 #[derive(Deserialize)]
 struct Row {
-    history: String,
+    kind: String,
     work: String,
     size: u64,
     count: u64,
@@ -31,14 +31,14 @@ pub fn run(shell: &Shell) -> Result<()> {
         page.expect_clean_console()?;
         println!("| buffer | work | size | items | heap | `write_buffer` | speed-up |");
         println!("| --- | --- | --- | --- | --- | --- | --- |");
-        for Row { history, work, size, count, heap, write_buffer } in
+        for Row { kind, work, size, count, heap, write_buffer } in
             serde_json::from_str::<Vec<_>>(&results?)?
         {
             // The two times of one round share the state of the machine, which drifts.
             let ratios = write_buffer.iter().zip(&heap).map(|(theirs, ours)| theirs / ours);
             let (size, ratio) = (ByteSize(size), summarize(ratios.collect(), 2));
             let [heap, peer] = [heap, write_buffer].map(|times| summarize(times, 0));
-            println!("| {history} | {work} | {size:.0} | {count} | {heap} | {peer} | {ratio} |");
+            println!("| {kind} | {work} | {size:.0} | {count} | {heap} | {peer} | {ratio} |");
         }
     }
     Ok(())
