@@ -5,6 +5,7 @@
 
 #[allow(unsafe_code)]
 mod arena;
+mod backing;
 mod descriptor;
 mod error;
 #[cfg(feature = "gpu")]
@@ -13,6 +14,9 @@ mod handle;
 #[cfg(feature = "gpu")]
 mod heap;
 mod report;
+mod span;
+#[cfg(feature = "gpu")]
+mod version;
 mod virtual_heap;
 
 pub use arena::MemoryArena;
@@ -26,11 +30,13 @@ pub(crate) use error::Result;
 #[doc(hidden)]
 pub use gpu::testing;
 #[cfg(feature = "gpu")]
-pub use gpu::{Fence, Readback, wgpu};
+pub use gpu::{Fence, Readback};
 pub use handle::{Allocation, PageId, Pool};
 #[cfg(feature = "gpu")]
 pub use heap::{DefragmentationPass, Heap, Location, OwnedAllocation};
 pub use report::{DefragmentationReport, FrameReport, Leftover, LeftoverReason, Move, MoveReport};
+#[cfg(feature = "gpu")]
+pub use version::wgpu;
 pub use virtual_heap::snapshot::{AllocationSnapshot, PageSnapshot, PoolSnapshot, Snapshot};
 pub use virtual_heap::statistics::{DetailedStatistics, Occupancy, PoolOccupancy, Statistics};
 pub use virtual_heap::{VirtualHeap, VirtualLocation};

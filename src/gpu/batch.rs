@@ -4,7 +4,7 @@ use super::overlap::{Origin, Write};
 use super::pages::PageBuffers;
 use super::scatter::Range;
 use super::transfer::{Source, Transfer};
-use crate::virtual_heap::{Span, WORD, bytes};
+use crate::span::{Span, WORD, bytes};
 
 /// What a command, and a call that stages bytes, cost: as much as copying this many on the host.
 const COMMAND_BYTES: u64 = 8 << 10;

@@ -1,8 +1,9 @@
 //! What the device can do, and which transfer route suits it.
 
 use super::scatter::{BINDING_ALIGNMENT, PARCEL_BYTES, WORKGROUP_SIZE};
-use super::version;
-use crate::virtual_heap::{PageLimits, Span, WORD, bytes};
+use crate::backing::PageLimits;
+use crate::span::{Span, WORD, bytes};
+use crate::version;
 use crate::wgpu::{self, BufferUsages as Usages, DownlevelFlags};
 use crate::{Error, Result};
 

@@ -13,10 +13,9 @@ mod staging;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod transfer;
-#[cfg(all(target_arch = "wasm32", target_os = "unknown"))]
+#[cfg(all(feature = "webgpu", target_arch = "wasm32", target_os = "unknown"))]
 mod typed_array;
 mod uploads;
-mod version;
 mod writing;
 
 use std::collections::HashMap;
@@ -32,10 +31,10 @@ use uploads::Uploads;
 
 pub use fence::Fence;
 pub use readback::Readback;
-pub use version::wgpu;
 
-use crate::virtual_heap::{Backing, PageLimits, Span};
-use crate::{HeapDescriptor, Pool, PoolDescriptor, Result, Statistics};
+use crate::backing::{Backing, PageLimits};
+use crate::span::Span;
+use crate::{HeapDescriptor, Pool, PoolDescriptor, Result, Statistics, wgpu};
 
 /// Staging, scratch and arena memory goes when it has not been needed for this many frames.
 const IDLE_FRAMES: u64 = 64;
@@ -122,19 +121,6 @@ impl Gpu {
         self.transfer.capabilities.binding_size(self.usage(pool), span, size)
     }
 
-    /// Submits the waiting writes, then the listed copies, then the listed clears.
-    pub fn submit(&mut self) {
-        *self.bound_unflushed.get_mut() = false;
-        let Self { pages, batch, transfer, uploads, .. } = self;
-        if !uploads.is_empty() {
-            uploads.drain(|writes, arena| batch.send_writes(writes, arena, pages, transfer));
-        }
-        if !batch.is_empty() {
-            batch.send(pages, transfer);
-        }
-        transfer.submit();
-    }
-
     /// A fence behind all that has been submitted.
     pub fn fence(&mut self) -> Fence {
         let transfer = &mut self.transfer;
@@ -142,37 +128,6 @@ impl Gpu {
         transfer.factory.faults.release_verdicts(&transfer.queue);
         let verdicts = transfer.factory.outstanding_verdicts();
         Fence::new(&transfer.queue, transfer.poller(), verdicts)
-    }
-
-    /// Takes in WebGPU's late verdicts. Returns the pages that failed, whose writes it drops.
-    pub fn settle(&mut self) -> Vec<u32> {
-        let failed = self.pages.settle();
-        failed.iter().for_each(|&page| self.uploads.forget(page));
-        failed
-    }
-
-    /// Lets go of the memory that has not been needed lately. Only for right after a submit.
-    pub fn end_frame(&mut self) {
-        self.uploads.end_frame();
-        self.transfer.staging.end_frame();
-        self.transfer.scatter.end_frame();
-        self.frames_since_bounce += 1;
-        if self.frames_since_bounce == IDLE_FRAMES {
-            self.pages.destroy_scratch();
-        }
-    }
-
-    /// Lets go of all memory that holds nothing.
-    pub fn trim(&mut self) {
-        self.uploads.trim();
-        self.transfer.trim();
-        self.pages.destroy_scratch();
-        self.batch = Batch::default();
-    }
-
-    /// Only for when all recorded commands have been submitted.
-    pub fn destroy_retired_pages(&mut self) {
-        self.pages.destroy_retired();
     }
 
     pub fn destroy_pages(&mut self) {
@@ -203,6 +158,47 @@ impl Gpu {
 }
 
 impl Backing for Gpu {
+    fn submit(&mut self) {
+        *self.bound_unflushed.get_mut() = false;
+        let Self { pages, batch, transfer, uploads, .. } = self;
+        if !uploads.is_empty() {
+            uploads.drain(|writes, arena| batch.send_writes(writes, arena, pages, transfer));
+        }
+        if !batch.is_empty() {
+            batch.send(pages, transfer);
+        }
+        transfer.submit();
+    }
+
+    fn take_failed_pages(&mut self) -> Vec<u32> {
+        let failed = self.pages.settle();
+        failed.iter().for_each(|&page| self.uploads.forget(page));
+        failed
+    }
+
+    fn end_frame(&mut self, _frame: u64) {
+        self.warn_of_missing_flush();
+        self.submit();
+        self.uploads.end_frame();
+        self.transfer.staging.end_frame();
+        self.transfer.scatter.end_frame();
+        self.frames_since_bounce += 1;
+        if self.frames_since_bounce == IDLE_FRAMES {
+            self.pages.destroy_scratch();
+        }
+    }
+
+    fn trim(&mut self) {
+        self.uploads.trim();
+        self.transfer.trim();
+        self.pages.destroy_scratch();
+        self.batch = Batch::default();
+    }
+
+    fn destroy_deferred_pages(&mut self) {
+        self.pages.destroy_retired();
+    }
+
     fn create_page(&mut self, pool: Pool, size: u64) -> Result<u32> {
         let PoolBuffers { label, usage } = &self.pools[pool.slot()];
         let Transfer { capabilities, factory, .. } = &mut self.transfer;
@@ -219,7 +215,7 @@ impl Backing for Gpu {
         self.pages[buffer].is_confirmed()
     }
 
-    fn prepare_bounce(&mut self, buffer: u32) -> Result<bool> {
+    fn prepare_copies_within(&mut self, buffer: u32) -> Result<bool> {
         self.frames_since_bounce = 0;
         let Transfer { capabilities, factory, .. } = &mut self.transfer;
         self.pages.prepare_scratch(buffer, factory, capabilities)

@@ -10,7 +10,8 @@ use std::time::Duration;
 use super::Gpu;
 use super::buffers::BufferKind;
 use super::signal::{CAN_BLOCK, Poller, Signal};
-use crate::virtual_heap::WORD;
+use crate::backing::Backing;
+use crate::span::WORD;
 use crate::{Error, Result, wgpu};
 
 /// The most bytes that unfinished readbacks may take, unless a single one needs more.

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use super::IDLE_FRAMES;
 use super::buffers::{BufferKind, CheckedBuffer, Factory, Status};
-use crate::virtual_heap::{WORD, bytes};
+use crate::span::{WORD, bytes};
 use crate::wgpu::{self, BufferUsages as Usages};
 
 pub(super) const WORKGROUP_SIZE: u32 = 64;

@@ -10,8 +10,8 @@ use super::pages::PageBuffer;
 use super::scatter::{BINDING_ALIGNMENT, PARCEL_BYTES, Range, Scatter, Window};
 use super::signal::Poller;
 use super::staging::{MAX_CHUNK_BYTES, Staging};
-use super::version;
-use crate::virtual_heap::{Span, WORD, bytes};
+use crate::span::{Span, WORD, bytes};
+use crate::version;
 use crate::wgpu;
 
 const PARCEL_WORDS: u32 = (PARCEL_BYTES / WORD) as u32;
@@ -258,9 +258,9 @@ impl Transfer {
     pub fn write_buffer(&mut self, buffer: &wgpu::Buffer, offset: u64, data: &[u8]) {
         // A lost device creates invalid buffers in silence, and outside WebGPU objects only here.
         let _muted = (!self.capabilities.webgpu).then(|| self.factory.mute());
-        #[cfg(all(target_arch = "wasm32", target_os = "unknown"))]
+        #[cfg(all(feature = "webgpu", target_arch = "wasm32", target_os = "unknown"))]
         super::typed_array::write_buffer(&self.queue, buffer, offset, data);
-        #[cfg(not(all(target_arch = "wasm32", target_os = "unknown")))]
+        #[cfg(not(all(feature = "webgpu", target_arch = "wasm32", target_os = "unknown")))]
         self.queue.write_buffer(buffer, offset, data);
         self.wrote = true;
         #[cfg(feature = "testing")]

@@ -6,7 +6,7 @@ use super::IDLE_FRAMES;
 use super::capabilities::Routes;
 use super::overlap::{self, Origin, Write};
 use crate::arena::{ALIGNMENT, PackedArena};
-use crate::virtual_heap::{Span, WORD, bytes};
+use crate::span::{Span, WORD, bytes};
 use crate::{Error, Result};
 
 const MIN_ARENA_BYTES: usize = 64 << 10;

@@ -9,7 +9,8 @@ use super::capabilities::Routes;
 use super::overlap::Origin;
 use super::transfer::Transfer;
 use crate::Result;
-use crate::virtual_heap::{Span, WORD, bytes};
+use crate::backing::Backing;
+use crate::span::{Span, WORD, bytes};
 
 /// The longest write that waits for want of staging if it carries on from the write before it, as
 /// those after it are then likely to. It is in words.
@@ -19,6 +20,12 @@ const MAX_MERGING: u32 = (32 << 10) / WORD as u32;
 const MAX_UNCONFIRMED: u32 = (256 << 10) / WORD as u32;
 
 impl Gpu {
+    /// Makes sure that a write which follows can land. Call it before changing anything.
+    #[inline]
+    pub fn prepare_write(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Queues `data`, padded with zeros to the size of `target`.
     #[inline]
     pub fn write(&mut self, target: Span, data: &[u8]) {

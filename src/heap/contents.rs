@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use crate::arena::ALIGNMENT;
 use crate::error::require;
-use crate::virtual_heap::{Span, WORD, bytes};
+use crate::span::{Span, WORD, bytes};
 use crate::{Allocation, Error, Heap, Pool, Readback, Result, wgpu};
 
 impl Heap {
@@ -117,13 +117,13 @@ impl Heap {
     }
 
     #[inline]
-    pub(super) fn check_writable(&self, pool: Pool) -> Result<()> {
+    pub(super) fn check_writable(&mut self, pool: Pool) -> Result<()> {
         if self.layout.rules(pool)?.immediate {
             return Err(Error::UnsupportedUsage {
                 reason: "only the GPU may write to a Reuse::Immediate pool; upload to another",
             });
         }
-        Ok(())
+        self.gpu.prepare_write()
     }
 
     /// The stride that data of this type implies in a live pool, or 0.
@@ -147,7 +147,7 @@ impl Heap {
 
     /// The words that a write covers.
     #[inline]
-    fn write_target(&self, allocation: Allocation, offset: u64, length: u64) -> Result<Span> {
+    fn write_target(&mut self, allocation: Allocation, offset: u64, length: u64) -> Result<Span> {
         let (span, size) = self.layout.span(allocation)?;
         self.check_writable(allocation.pool)?;
         check_range(offset, length, size)?;

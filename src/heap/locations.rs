@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use crate::virtual_heap::{Span, bytes};
+use crate::span::{Span, bytes};
 use crate::{Allocation, Error, Heap, PageId, Pool, Result, VirtualLocation, wgpu};
 
 /// Where an allocation is, until a call reports that it has moved.

@@ -14,6 +14,7 @@ pub use moving::DefragmentationPass;
 use owned::Dropped;
 pub use owned::OwnedAllocation;
 
+use crate::backing::Backing;
 use crate::gpu::Gpu;
 use crate::{
     Allocation, AllocationDescriptor, DetailedStatistics, Fence, FrameReport, HeapDescriptor, Pool,
@@ -86,7 +87,7 @@ impl Heap {
         self.layout.check_destroy_pool(pool)?;
         self.close_frame();
         self.layout.destroy_pool_on(&mut self.gpu, pool)?;
-        self.gpu.destroy_retired_pages();
+        self.gpu.destroy_deferred_pages();
         Ok(self.layout.take_report())
     }
 
@@ -203,26 +204,24 @@ impl Heap {
 
     /// Takes in the pages that WebGPU has confirmed or failed since.
     fn settle(&mut self) {
-        for buffer in self.gpu.settle() {
+        for buffer in self.gpu.take_failed_pages() {
             self.layout.fail_page(&mut self.gpu, buffer);
         }
     }
 
     /// Submits the waiting writes, and then the clears of freed ranges, before any is reused.
     fn release_frame(&mut self) {
-        self.gpu.warn_of_missing_flush();
-        self.gpu.destroy_retired_pages();
+        self.gpu.destroy_deferred_pages();
         self.free_dropped();
         self.settle();
         self.layout.release_frame(&mut self.gpu);
-        self.gpu.submit();
-        self.gpu.end_frame();
+        self.gpu.end_frame(self.layout.frame());
     }
 
     fn close_frame(&mut self) {
         self.release_frame();
         self.layout.expire(&mut self.gpu);
-        self.gpu.destroy_retired_pages();
+        self.gpu.destroy_deferred_pages();
     }
 }
 

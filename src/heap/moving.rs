@@ -1,5 +1,6 @@
 //! The calls that move allocations, and those that say what may move.
 
+use crate::backing::Backing;
 use crate::{
     Allocation, DefragmentationDescriptor, DefragmentationReport, Fence, FrameReport, Heap, Move,
     MoveReport, Pool, Result,
@@ -174,7 +175,7 @@ impl Heap {
     fn carry_out(&mut self, moves: Vec<Move>) -> MoveReport {
         self.gpu.submit();
         let report = self.layout.report_moves(&mut self.gpu, moves);
-        self.gpu.destroy_retired_pages();
+        self.gpu.destroy_deferred_pages();
         report
     }
 }

@@ -1,13 +1,18 @@
 //! The calls that only a heap with real buffers needs.
 
 use super::VirtualHeap;
-use super::backing::{Backing, Span};
+use super::backing::Backing;
 use super::lifecycle::Context;
 use super::pools::Pools;
 use super::request::Rules;
+use crate::span::Span;
 use crate::{Allocation, Pool, Result};
 
 impl VirtualHeap {
+    pub(crate) fn frame(&self) -> u64 {
+        self.ledger.frame
+    }
+
     #[inline]
     pub(crate) fn rules(&self, pool: Pool) -> Result<&Rules> {
         Ok(&self.pools.get(pool)?.rules)

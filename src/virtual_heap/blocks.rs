@@ -7,13 +7,7 @@ use std::ops::{Index, IndexMut};
 
 use super::bins::BIN_COUNT;
 
-/// The bytes in a word.
-pub(crate) const WORD: u64 = 4;
-
-#[inline(always)]
-pub(crate) fn bytes(words: u32) -> u64 {
-    u64::from(words) * WORD
-}
+pub(crate) use crate::span::{WORD, bytes};
 
 /// Ends a singly linked list. Block 0 is a bin's anchor, so it is never a member of one.
 pub(super) const NONE: u32 = 0;

@@ -2,7 +2,6 @@
 
 #[cfg(feature = "gpu")]
 mod backed;
-mod backing;
 mod bins;
 mod blocks;
 #[cfg(any(test, feature = "testing"))]
@@ -23,21 +22,14 @@ pub(crate) mod statistics;
 
 use std::fmt;
 
-use backing::Unbacked;
+use crate::backing::{self, Backing, PageLimits, Unbacked};
+use crate::span::bytes;
 use blocks::NONE;
 use defragmentation::Process;
 use lifecycle::{Context, Ledger, Sweep};
 use pages::Role;
 use pools::Pools;
 use request::{Rules, Traits};
-
-pub(crate) use backing::Backing;
-#[cfg(feature = "gpu")]
-pub(crate) use backing::Span;
-#[cfg(feature = "gpu")]
-pub(crate) use blocks::WORD;
-pub(crate) use blocks::bytes;
-pub(crate) use request::PageLimits;
 
 use crate::{
     Allocation, AllocationDescriptor, Error, FrameReport, HeapDescriptor, MoveReport, PageId, Pool,

@@ -1,11 +1,12 @@
 //! One pool's allocations: making, checking, freeing and moving them.
 
-use super::backing::{Backing, Span};
+use super::backing::Backing;
 use super::blocks::{Block, NONE, State, bytes, with_state};
 use super::defragmentation::Defragmenter;
 use super::pages::{FreeSpace, Role};
 use super::request::{Request, Rules, Shape, Traits};
 use super::space::Space;
+use crate::span::Span;
 use crate::{Allocation, Error, Move, PageId, Pool, Result};
 
 /// A running total of allocations. It wraps, as only differences matter.

@@ -13,20 +13,7 @@ const MAX_STEP: u64 = 1 << 31;
 /// The largest alignment that sizes are rounded up to, which is the largest that wgpu asks for.
 pub(super) const MAX_GRANULE: u64 = 256;
 
-/// What the device allows for the pages of a pool.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PageLimits {
-    pub default_alignment: u64,
-    pub max_size: u64,
-    /// wgpu adds a few bytes to each page, which would spill a power of two into the next block of
-    /// driver memory.
-    pub padded: bool,
-}
-
-impl PageLimits {
-    pub const NONE: Self =
-        Self { default_alignment: WORD, max_size: MAX_PAGE_BYTES, padded: false };
-}
+use crate::backing::PageLimits;
 
 /// A pool's settings, checked. Sizes are in bytes.
 #[derive(Clone, Debug)]

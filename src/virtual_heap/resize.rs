@@ -1,13 +1,14 @@
 //! Giving an allocation, or the page of a one-page pool, another size.
 
 use super::VirtualHeap;
-use super::backing::{Backing, Span};
+use super::backing::Backing;
 use super::blocks::{Block, State, WORD, bytes};
 use super::lifecycle::{Context, Sweep};
 use super::pages::Role;
 use super::pool::PoolState;
 use super::request::{Request, Shape, Traits};
 use crate::error::require;
+use crate::span::Span;
 use crate::{Allocation, AllocationDescriptor, Error, Move, Pool, Result};
 
 /// Moving data into a buffer that may turn out not to exist could lose it.
@@ -78,7 +79,7 @@ impl PoolState {
         let [from, to] = [from, to].map(|index| self.span(&self.space.blocks[index]).buffer);
         let ready = backing.is_confirmed(from)
             && backing.is_confirmed(to)
-            && (from != to || backing.prepare_bounce(from)?);
+            && (from != to || backing.prepare_copies_within(from)?);
         if ready { Ok(()) } else { Err(UNCONFIRMED) }
     }
 

@@ -7,7 +7,7 @@ use crate::setup::{self, WASM};
 use crate::{bench, eframe, package, test_web, web};
 
 const WGPU_31: &[&str] = &[];
-const WGPU_30: &[&str] = &["--no-default-features", "--features", "wgpu-30"];
+const WGPU_30: &[&str] = &["--no-default-features", "--features", "wgpu-30,backends"];
 const NO_WGPU: &[&str] = &["--no-default-features"];
 
 pub fn run(shell: &Shell) -> Result<()> {

@@ -3,8 +3,8 @@
 use super::job::{Job, Progress};
 use super::pass::{Amount, Pass};
 use crate::LeftoverReason;
+use crate::backing::Backing;
 use crate::handle::PageKey;
-use crate::virtual_heap::backing::Backing;
 use crate::virtual_heap::blocks::{Block, State};
 use crate::virtual_heap::lifecycle::Context;
 use crate::virtual_heap::pool::PoolState;
@@ -81,14 +81,15 @@ impl PoolState {
     ) -> Progress {
         while let Some(mut slide) = self.defragmenter.slides.front().copied() {
             if let Some(page) = self.space.pages.slot(slide.page) {
-                let progress = match context.backing.prepare_bounce(self.space.pages[page].buffer) {
-                    Ok(true) => self.slide(page, &mut slide, pass, context.backing),
-                    Ok(false) => job.wait(),
-                    Err(_) => {
-                        self.space.pages[page].marks.left = Some(LeftoverReason::OutOfMemory);
-                        Progress::Done
-                    }
-                };
+                let progress =
+                    match context.backing.prepare_copies_within(self.space.pages[page].buffer) {
+                        Ok(true) => self.slide(page, &mut slide, pass, context.backing),
+                        Ok(false) => job.wait(),
+                        Err(_) => {
+                            self.space.pages[page].marks.left = Some(LeftoverReason::OutOfMemory);
+                            Progress::Done
+                        }
+                    };
                 if progress == Progress::Paused {
                     self.defragmenter.slides[0] = slide;
                     return progress;

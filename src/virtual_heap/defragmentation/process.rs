@@ -1,7 +1,7 @@
 //! The defragmentation calls of a heap, and their order.
 
 use super::pass::Pass;
-use crate::virtual_heap::backing::{Backing, Unbacked};
+use crate::backing::{Backing, Unbacked};
 use crate::virtual_heap::lifecycle::{Context, Ledger, Sweep};
 use crate::virtual_heap::pool::PoolState;
 use crate::{

@@ -6,7 +6,7 @@ pub use wgpu_30 as wgpu;
 pub use wgpu_31 as wgpu;
 
 /// Submits commands, and returns the index of the submission unless it was rejected.
-pub(super) fn submit(
+pub(crate) fn submit(
     queue: &wgpu::Queue,
     commands: Option<wgpu::CommandBuffer>,
 ) -> Option<wgpu::SubmissionIndex> {
@@ -17,7 +17,7 @@ pub(super) fn submit(
 }
 
 /// Whether a device can build acceleration structures from its buffers.
-pub(super) fn has_ray_tracing(features: wgpu::Features) -> bool {
+pub(crate) fn has_ray_tracing(features: wgpu::Features) -> bool {
     let wanted = wgpu::Features::EXPERIMENTAL_RAY_QUERY;
     #[cfg(not(feature = "wgpu-30"))]
     let wanted = wanted | wgpu::Features::EXPERIMENTAL_RAY_TRACING_PIPELINES;
