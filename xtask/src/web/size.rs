@@ -1,5 +1,6 @@
 //! The library's share of the demo's wasm, from its function names and its call graph.
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
@@ -76,8 +77,8 @@ impl<'a> Module<'a> {
                 }
             }
             Payload::CodeSectionEntry(body) => {
-                let mut function =
-                    Function { size: body.range().len() as u64, ..Default::default() };
+                let Range { start, end } = body.range();
+                let mut function = Function { size: end - start, ..Default::default() };
                 for operator in body.get_operators_reader()? {
                     if let Operator::Call { function_index } = operator? {
                         function.callees.push(function_index);
@@ -86,7 +87,8 @@ impl<'a> Module<'a> {
                 self.functions.push(function);
             }
             Payload::CustomSection(section) => {
-                self.size -= section.range().len() as u64;
+                let Range { start, end } = section.range();
+                self.size -= end - start;
                 let KnownCustom::Name(subsections) = section.as_known() else { return Ok(()) };
                 for subsection in subsections {
                     let Name::Function(names) = subsection? else { continue };
