@@ -3,7 +3,6 @@
 mod allocators;
 mod chart;
 mod churn;
-mod counting;
 mod device;
 mod fragmentation;
 mod measure;
@@ -18,12 +17,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use support::counting::CountingAllocator;
 
 use allocators::Vulkan;
 use device::{Backend, Gpu};
 use report::Report;
 use rows::Row;
 use traces::Inputs;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 /// Measures wgpu-heap side by side with its peers, and prints the ratios beside their targets.
 #[derive(Parser)]

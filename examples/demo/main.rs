@@ -1,13 +1,12 @@
 //! Streams meshes in and out until the heap is mostly holes, defragments a little in each frame
 //! while the streaming goes on, and checks that every mesh still reads back right.
 
-#[path = "../../support/headless.rs"]
-mod headless;
 mod map;
 
 use std::error::Error;
 
 use bytesize::ByteSize;
+use support::headless::Gpu;
 use support::pattern;
 use wgpu_heap::{Allocation, DefragmentationDescriptor, Heap, Pool, PoolDescriptor, wgpu};
 
@@ -87,7 +86,7 @@ impl Scene {
 }
 
 fn main() -> Result<()> {
-    let gpu = pollster::block_on(headless::Gpu::open())?;
+    let gpu = pollster::block_on(Gpu::open())?;
     let info = gpu.adapter.get_info();
     println!("wgpu-heap on {}, {}\n{}", info.name, info.backend, map::LEGEND);
     let mut scene = Scene::new(gpu.heap(&Default::default()))?;

@@ -3,8 +3,6 @@
 //!
 //! `world.rs` has the calls to the heap that are worth copying.
 
-#[path = "../../support/headless.rs"]
-mod headless;
 mod mesher;
 mod renderer;
 mod world;
@@ -13,10 +11,11 @@ use std::error::Error;
 
 use mesher::{CHUNKS, Mesher};
 use renderer::Renderer;
+use support::headless::Gpu;
 use world::World;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let gpu = pollster::block_on(headless::Gpu::open())?;
+    let gpu = pollster::block_on(Gpu::open())?;
     let mut world = World::new(gpu.heap(&Default::default()))?;
     let renderer = Renderer::new(&gpu);
     let mut mesher = Mesher::new()?;

@@ -2,9 +2,9 @@
 
 use std::error::Error;
 
+use support::headless::Gpu;
 use wgpu_heap::wgpu;
 
-use crate::headless::Gpu;
 use crate::mesher::{CHUNKS, Vertex};
 use crate::world::World;
 

@@ -4,10 +4,10 @@
 //! wgpu, so that the heap does not vouch for itself.
 
 use anyhow::{Result, anyhow};
+use support::headless::Gpu;
 use support::pattern;
 use wgpu_heap::{Allocation, Heap, wgpu};
 
-use crate::headless::Gpu;
 use crate::options::{Options, Reuse};
 use crate::report::Mismatch;
 

@@ -3,8 +3,6 @@
 //! `docs/replay.md` is the manual.
 
 mod device;
-#[path = "../../support/headless.rs"]
-mod headless;
 mod options;
 mod progress;
 mod replay;

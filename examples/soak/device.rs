@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
+use support::headless::Gpu;
 use support::pattern;
 use wgpu_heap::wgpu::{self, BufferUsages as Usages};
 use wgpu_heap::{
     Allocation, DefragmentationDescriptor, DefragmentationStrategy, Heap, Pool, PoolDescriptor,
 };
 
-use crate::headless::Gpu;
 use crate::memory::Watch;
 use crate::validation;
 
@@ -179,8 +179,8 @@ impl Soak {
 }
 
 pub fn run(operations: u64, random: Rng) -> Result<()> {
-    let mut soak = Soak::new(random)?;
     let mut watch = Watch::new(operations);
+    let mut soak = Soak::new(random)?;
     let frames = operations.div_ceil(OPERATIONS_PER_FRAME);
     for frame in 1..=frames {
         soak.frame(frame)?;

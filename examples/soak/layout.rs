@@ -3,9 +3,9 @@
 use anyhow::Result;
 use arbitrary::{Arbitrary, Unstructured};
 use fastrand::Rng;
+use support::model::{Model, Operation, Setup};
 
 use crate::memory::Watch;
-use crate::model::{Model, Operation, Setup};
 
 const HEAPS: usize = 12;
 /// The operations between two audits of a heap.
@@ -21,8 +21,8 @@ fn generate<T: for<'a> Arbitrary<'a>>(random: &mut Rng) -> Result<T> {
 
 fn is_wanted(operation: Operation, crowded: bool, random: &mut Rng) -> bool {
     match operation {
-        // A new pool would hide what the old one had leaked, and ageing gives up a slot by design.
-        Operation::DestroyPool(..) | Operation::Age(_) => false,
+        // A new pool would hide what the old one had leaked.
+        Operation::DestroyPool(..) => false,
         Operation::FreeShare(_) | Operation::Splinter(..) => crowded,
         // These take time in proportion to the heap, and would crowd out the rest.
         Operation::Begin(_)
@@ -34,11 +34,11 @@ fn is_wanted(operation: Operation, crowded: bool, random: &mut Rng) -> bool {
 }
 
 pub fn run(operations: u64, mut random: Rng) -> Result<()> {
+    let mut watch = Watch::new(operations);
     let random = &mut random;
     let models = (0..HEAPS).map(|_| generate::<Setup>(random).map(Model::new));
     let mut models = models.collect::<Result<Vec<_>>>()?;
     let total = |models: &[Model], count: fn(&Model) -> u64| models.iter().map(count).sum::<u64>();
-    let mut watch = Watch::new(operations);
     let mut done = 0;
     while done < operations {
         let model = &mut models[random.usize(..HEAPS)];

@@ -2,18 +2,16 @@
 //!
 //! `cargo xtask soak` runs them all.
 
-#[path = "../../tests/layout/counting.rs"]
-mod counting;
 mod device;
-#[path = "../../support/headless.rs"]
-mod headless;
 mod layout;
 mod memory;
-#[path = "../../tests/layout/model/mod.rs"]
-mod model;
 mod validation;
 
 use clap::{Parser, ValueEnum};
+use support::counting::CountingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Subject {

@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use support::headless::Gpu;
 use wgpu_heap::wgpu;
-
-use crate::headless::Gpu;
 
 /// Layers older than WGSL's entry in SPIR-V say this of any shader with debug information.
 const FALSE_ALARM: &str = "Invalid source language operand";

@@ -3,20 +3,19 @@
 //!
 //! `runtime.rs` has the calls to the heap that are worth copying.
 
-#[path = "../../support/headless.rs"]
-mod headless;
 mod runtime;
 
 use std::error::Error;
 
 use runtime::{BATCH, Runtime, Tensor, WIDTH};
+use support::headless::Gpu;
 use wgpu_heap::wgpu;
 
 const LAYERS: u64 = 16;
 const REQUESTS: u64 = 2;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let gpu = pollster::block_on(headless::Gpu::open())?;
+    let gpu = pollster::block_on(Gpu::open())?;
     let mut runtime = Runtime::new(&gpu)?;
 
     let model = Vec::from_iter((0..LAYERS).map(|layer| {

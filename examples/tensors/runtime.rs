@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
+use support::headless::Gpu;
 use wgpu_heap::{Error, Heap, HeapDescriptor, OwnedAllocation, Pool, PoolDescriptor, Reuse, wgpu};
-
-use crate::headless::Gpu;
 
 /// Every activation has `BATCH` rows of `WIDTH` floats.
 pub const BATCH: usize = 2;

@@ -3,14 +3,12 @@
 //! `cargo fuzz run --sanitizer none virtual_heap -- -max_len=1024 -max_total_time=600`
 #![no_main]
 
-#[path = "../../tests/layout/model/mod.rs"]
-mod model;
-
 use arbitrary::Unstructured;
+use support::model::Model;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut input = Unstructured::new(bytes);
-    let mut model = model::Model::new(input.arbitrary().unwrap());
+    let mut model = Model::new(input.arbitrary().unwrap());
     while !input.is_empty() {
         model.apply(input.arbitrary().unwrap());
         model.audit();

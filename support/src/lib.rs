@@ -1,8 +1,10 @@
-//! What the tests, examples and benchmarks share, as far as it needs no device.
-//!
-//! Opening a device is in `headless.rs`, beside this crate: each user includes that file as a
-//! module, so that it compiles against whichever wgpu major the library was built with.
+//! What the tests, examples, fuzz targets and benchmarks of wgpu-heap share.
 
+pub mod counting;
+#[cfg(feature = "headless")]
+pub mod headless;
 pub mod logging;
+#[cfg(feature = "model")]
+pub mod model;
 pub mod pattern;
 pub mod trace;

@@ -10,8 +10,8 @@ pub fn word(seed: u64, index: u64) -> u32 {
 /// The first `size` bytes of the pattern for `seed`.
 pub fn bytes(seed: u64, size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size.next_multiple_of(4)];
-    for (index, slot) in (0..).zip(bytes.chunks_exact_mut(4)) {
-        slot.copy_from_slice(&word(seed, index).to_le_bytes());
+    for (index, slot) in (0..).zip(bytes.as_chunks_mut().0) {
+        *slot = word(seed, index).to_le_bytes();
     }
     bytes.truncate(size);
     bytes

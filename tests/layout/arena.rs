@@ -3,11 +3,10 @@
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
+use support::counting::{Counter, Counts};
 #[cfg(target_family = "wasm")]
 use wasm_bindgen_test::wasm_bindgen_test as test;
 use wgpu_heap::{Error, MemoryArena};
-
-use crate::counting::usage;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(256))]
@@ -146,12 +145,12 @@ fn a_type_of_no_size_takes_no_room_in_any_number() {
 
 #[test]
 fn an_arena_takes_one_block_and_gives_it_back_when_dropped() {
-    let before = usage();
+    let counter = Counter::start();
     let mut arena = MemoryArena::new(1 << 16).unwrap();
     (0..100).for_each(|count| arena.allocate_floats(count).unwrap().fill(1.0));
     arena.reset();
     drop(arena);
-    assert_eq!((usage().allocations, usage().bytes), (before.allocations + 1, before.bytes));
+    assert_eq!(counter.counts(), Counts { allocations: 1, net_bytes: 0 });
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Stale and foreign handles, and running out of generations.
+//! Stale and foreign handles, and the limits on pools.
 
 use std::collections::HashSet;
 
@@ -68,23 +68,6 @@ fn the_handles_of_an_identical_heap_are_foreign() {
     let [mut heap, other] = [(); 2].map(|()| Fixture::drawn(&["a."]));
     assert_pool_is_refused(&mut heap, other.pool, Error::ForeignHandle);
     assert_allocation_is_refused(&mut heap, other.named('a'), Error::ForeignHandle);
-}
-
-#[test]
-fn a_slot_that_runs_out_of_generations_never_revives_a_handle() {
-    for reuse in [Reuse::AfterFrame, Reuse::Immediate] {
-        let mut heap = Fixture::new(PoolDescriptor { reuse, ..pages_of(3 * KIB) }).draw(&["abc"]);
-        let first = heap.named('b');
-        let mut current = heap.age(first, 3);
-        let mut past = HashSet::from([first]);
-        for _ in 0..10 {
-            heap.release(&[current]);
-            assert!(past.insert(current));
-            current = heap.add(KIB);
-            assert_eq!(heap.picture(), ["a+c"]);
-            assert!(past.iter().all(|&old| heap.locate(old) == Err(Error::StaleHandle)));
-        }
-    }
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! What the heap's bookkeeping takes from the host.
 
+use support::counting::Counter;
 use wgpu_heap::*;
 
-use crate::counting::usage;
 use crate::fixture::*;
 
 #[test]
@@ -17,7 +17,7 @@ fn a_frame_in_the_steady_state_makes_no_host_allocation() {
         let mut live = heap.fill(2000, 4000);
         heap.steps(Default::default());
 
-        let before = usage().allocations;
+        let counter = Counter::start();
         for _ in 0..300 {
             for _ in 0..20 {
                 let slot = &mut live[random.usize(..2000)];
@@ -30,23 +30,24 @@ fn a_frame_in_the_steady_state_makes_no_host_allocation() {
             heap.defragment(&Default::default()).unwrap();
             heap.statistics();
         }
-        assert_eq!(usage().allocations - before, 0, "{reuse:?}");
+        assert_eq!(counter.counts().allocations, 0, "{reuse:?}");
     }
 }
 
 #[test]
 fn an_allocation_takes_at_most_64_bytes_of_host_memory_with_its_tag() {
-    let before = usage().bytes;
+    let counter = Counter::start();
     let mut heap = Fixture::growing();
     for count in 1..=200_000 {
         heap.add_with(AllocationDescriptor { tag: 1, ..sized(100) });
-        let bytes = usage().bytes - before;
+        let bytes = counter.counts().net_bytes;
         assert!(count < 10_000 || bytes <= 64 * count, "{bytes} bytes for {count}");
     }
 }
 
 #[test]
 fn pages_that_come_and_go_leave_nothing_behind() {
+    let counter = Counter::start();
     let mut heap = Fixture::new(pages_of(4 * KIB));
     let mut bytes_after = |rounds| {
         for _ in 0..rounds {
@@ -55,7 +56,7 @@ fn pages_that_come_and_go_leave_nothing_behind() {
             heap.release(&survivors);
             heap.trim();
         }
-        usage().bytes
+        counter.counts().net_bytes
     };
     assert_eq!(bytes_after(10), bytes_after(300));
 }

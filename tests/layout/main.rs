@@ -4,10 +4,7 @@
 #[cfg(target_family = "wasm")]
 wasm_bindgen_test::wasm_bindgen_test_configure!(run_in_browser);
 
-mod counting;
 mod fixture;
-#[cfg(not(target_family = "wasm"))]
-mod model;
 
 mod arena;
 mod bookkeeping;
@@ -28,3 +25,8 @@ mod resizing;
 mod scenarios;
 mod stepping;
 mod strategies;
+
+use support::counting::CountingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;

@@ -7,8 +7,7 @@ use std::fmt::Debug;
 use arbitrary::{Arbitrary, Unstructured};
 use proptest::prelude::{Strategy, any};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-
-use crate::model::{Model, Operation, Setup};
+use support::model::{Model, Operation, Setup};
 
 /// A failing program shrinks by losing operations. Their fields are choices, which have no order.
 fn decoded<T: for<'a> Arbitrary<'a> + Debug>() -> impl Strategy<Value = T> {

@@ -1,8 +1,5 @@
 //! The live demo of wgpu-heap. `scene` is the part to read for how a renderer uses the heap.
 
-#[cfg(test)]
-#[path = "../../support/headless.rs"]
-mod headless;
 pub mod map;
 #[cfg(target_family = "wasm")]
 pub mod page;

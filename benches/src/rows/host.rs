@@ -1,13 +1,13 @@
 //! The host memory that the heap's own records take.
 
 use anyhow::Result;
+use support::counting::count;
 use wgpu_heap::Allocation;
 
 use super::allocation::{CASES, pairs};
 use crate::Bench;
 use crate::allocators::Ours;
 use crate::churn::Churn;
-use crate::counting::count;
 use crate::measure::{Figure, Unit};
 use crate::report::{Line, Report, Target};
 use crate::sizes::Draws;

@@ -29,10 +29,10 @@ impl TourStage {
 
 #[cfg(test)]
 mod tests {
+    use support::headless::Gpu;
     use wgpu_heap::{Heap, Statistics};
 
     use super::*;
-    use crate::headless::Gpu;
     use crate::scene::{Camera, Settings, World};
 
     /// The flight's time, and the heap, at the end of each stage.

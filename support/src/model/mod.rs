@@ -3,7 +3,7 @@
 //! [`Model::apply`] checks each call's own result, in time that follows what the call changed.
 //! [`Model::audit`] compares the whole heap with the record. A failed call leaves the record alone,
 //! so the audit also proves that it changed nothing. The property tests, the fuzz target and the
-//! soak all include this module.
+//! soak all use this module.
 
 mod allocating;
 mod audit;
@@ -120,7 +120,6 @@ impl Model {
                 model.call().set_tag(allocation, tag).unwrap();
                 model.record(allocation).descriptor.tag = tag;
             }),
-            Operation::Age(pick) => self.with_one(pick, Self::age),
             Operation::UseStaleHandle(pick) => self.use_stale_handle(pick),
             Operation::CreatePool(settings) => self.create_pool(settings),
             Operation::DestroyPool(pool, chance) => self.destroy_pool(pool, chance % 8 == 7),

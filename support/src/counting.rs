@@ -1,7 +1,11 @@
-//! The process's allocator, which can count what a stretch of code allocates.
+//! Counting what a stretch of code allocates on the host.
+//!
+//! A program that counts makes [`CountingAllocator`] its `#[global_allocator]`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::hint::black_box;
+use std::marker::PhantomData;
 
 /// What the calling thread asked of the allocator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,14 +17,46 @@ pub struct Counts {
 }
 
 thread_local! {
-    /// `None` outside [`count`], where an allocation pays only for one predictable branch.
+    /// `None` while no [`Counter`] runs, so that an allocation pays only for one branch.
     static COUNTS: Cell<Option<Counts>> = const { Cell::new(None) };
 }
 
+/// Counts what its thread allocates, until it is dropped.
+pub struct Counter {
+    /// The counts belong to one thread, so a counter is not `Send`.
+    thread: PhantomData<*const ()>,
+}
+
+impl Counter {
+    /// # Panics
+    ///
+    /// If this thread already has a counter, or if [`CountingAllocator`] is not the global
+    /// allocator, where every count would be zero.
+    pub fn start() -> Self {
+        let running = COUNTS.replace(Some(Counts::default()));
+        assert!(running.is_none(), "this thread already has a counter");
+        drop(black_box(Box::new(0_u8)));
+        let trial = COUNTS.replace(Some(Counts::default())).unwrap_or_default();
+        assert!(trial.allocations > 0, "`CountingAllocator` is not the global allocator");
+        Self { thread: PhantomData }
+    }
+
+    pub fn counts(&self) -> Counts {
+        COUNTS.get().expect("the counts last as long as the counter")
+    }
+}
+
+impl Drop for Counter {
+    fn drop(&mut self) {
+        COUNTS.set(None);
+    }
+}
+
+/// Runs `work`, and returns what it allocated beside its result.
 pub fn count<T>(work: impl FnOnce() -> T) -> (Counts, T) {
-    COUNTS.set(Some(Counts::default()));
+    let counter = Counter::start();
     let result = work();
-    (COUNTS.take().unwrap_or_default(), result)
+    (counter.counts(), result)
 }
 
 #[inline]
@@ -32,31 +68,33 @@ fn note(old_size: usize, new_size: usize) {
     }
 }
 
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+/// The system's allocator, which also tells the calling thread's [`Counter`] of each call.
+pub struct CountingAllocator;
 
 // SAFETY: every call goes to `System` unchanged, and `note` neither allocates nor unwinds.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for CountingAllocator {
+    #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         note(0, layout.size());
         // SAFETY: the caller's obligations are the same.
         unsafe { System.alloc(layout) }
     }
 
+    #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         note(0, layout.size());
         // SAFETY: the caller's obligations are the same.
         unsafe { System.alloc_zeroed(layout) }
     }
 
+    #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         note(layout.size(), new_size);
         // SAFETY: the caller's obligations are the same.
         unsafe { System.realloc(block, layout, new_size) }
     }
 
+    #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         note(layout.size(), 0);
         // SAFETY: the caller's obligations are the same.
@@ -66,9 +104,10 @@ unsafe impl GlobalAlloc for Counting {
 
 #[cfg(test)]
 mod tests {
-    use std::hint::black_box;
-
     use super::*;
+
+    #[global_allocator]
+    static ALLOCATOR: CountingAllocator = CountingAllocator;
 
     #[test]
     fn freed_bytes_are_taken_off_but_their_allocation_still_counts() {

@@ -247,17 +247,6 @@ impl Model {
         self.take_report(&report.frame);
     }
 
-    pub(super) fn age(&mut self, allocation: Allocation) {
-        // Ageing changes the handle under the planner's feet, which no real call can do.
-        if self.heap.is_defragmenting() {
-            return;
-        }
-        let aged = self.heap.age(allocation, 0);
-        let record = self.records.remove(&allocation).unwrap();
-        self.live[record.position] = aged;
-        self.records.insert(aged, record);
-    }
-
     pub(super) fn use_stale_handle(&mut self, pick: Pick) {
         let Some(stale) = pick.of(&self.stale) else {
             return;

@@ -168,8 +168,6 @@ pub enum Operation {
     SetPinned(Pick, bool),
     SetVolatile(Pick, bool),
     SetTag(Pick, u8),
-    /// Makes the next free of an allocation the last for its slot.
-    Age(Pick),
     UseStaleHandle(Pick),
     CreatePool(PoolSettings),
     /// Destroys a pool, now and then after emptying it.
