@@ -46,6 +46,7 @@ impl Block {
     pub fn rewrite_directly(&mut self, rig: &Rig, heap: &Heap) {
         self.bytes = unique_bytes(self.bytes.len() as u64);
         let at = heap.locate(self.handle).unwrap();
+        let _own = rig.unmonitored();
         rig.queue.write_buffer(at.buffer, at.offset, &self.bytes);
     }
 }

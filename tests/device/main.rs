@@ -1,6 +1,8 @@
 //! The tests that need a device. Each is one async body, which runs natively on the back end that
 //! `WGPU_BACKEND` names, and under `cargo xtask test-web` on both WebGPU and WebGL2.
 
+#[cfg(not(target_family = "wasm"))]
+mod driver;
 mod faults;
 mod fixture;
 mod frees;

@@ -32,7 +32,7 @@ fn gives_an_error_and_harms_no_allocation() {
 
 async fn exhaust_memory() {
     const PAGE: u64 = 256 * MIB;
-    let rig = Rig::open(Platform, |limits| limits).await;
+    let rig = Rig::open(Platform::native(), |limits| limits).await;
     let (mut heap, pool, mut live) = rig.fragmented_heap().await;
     rig.assert_intact(&mut heap, &live).await;
 

@@ -6,6 +6,7 @@ mod package;
 mod setup;
 mod soak;
 mod test;
+mod test_driver;
 mod test_web;
 mod web;
 
@@ -26,6 +27,15 @@ enum Command {
     Soak,
     /// Run every check: formatting, lints, and the native and browser tests.
     Test,
+    /// Run the device tests on the test driver, which poses as a GPU and injects errors.
+    TestDriver {
+        /// Build on wgpu 30 instead of 31.
+        #[arg(long)]
+        wgpu_30: bool,
+        /// Arguments for the test harness, such as a part of the tests' names.
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Run the device tests and drive the demo in headless Chromium, on WebGPU and on WebGL2.
     TestWeb {
         /// Run only the device tests whose names contain this.
@@ -56,6 +66,9 @@ fn main() -> Result<()> {
         Command::Bench { arguments } => bench::run(shell, &arguments),
         Command::Soak => soak::run(shell),
         Command::Test => test::run(shell),
+        Command::TestDriver { wgpu_30, arguments } => {
+            test_driver::run(shell, if wgpu_30 { test::WGPU_30 } else { test::WGPU_31 }, &arguments)
+        }
         Command::TestWeb { filter: Some(filter) } => test_web::run(shell, Some(&filter)),
         Command::TestWeb { filter: None } => {
             test_web::run(shell, None)?;

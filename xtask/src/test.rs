@@ -4,10 +4,10 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::setup::{self, WASM};
-use crate::{bench, eframe, package, test_web, web};
+use crate::{bench, eframe, package, test_driver, test_web, web};
 
-const WGPU_31: &[&str] = &[];
-const WGPU_30: &[&str] = &["--no-default-features", "--features", "wgpu-30,backends"];
+pub const WGPU_31: &[&str] = &[];
+pub const WGPU_30: &[&str] = &["--no-default-features", "--features", "wgpu-30,backends"];
 const NO_WGPU: &[&str] = &["--no-default-features"];
 
 pub fn run(shell: &Shell) -> Result<()> {
@@ -79,6 +79,11 @@ fn with_a_device(shell: &Shell) -> Result<()> {
             for example in ["demo", "gpu_driven", "tensors"] {
                 cmd!(shell, "cargo run {features...} --example {example}").run()?;
             }
+        }
+    }
+    if cfg!(target_os = "linux") {
+        for features in [WGPU_31, WGPU_30] {
+            test_driver::run(shell, features, &[])?;
         }
     }
     Ok(())

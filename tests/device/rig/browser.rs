@@ -12,6 +12,10 @@ pub enum Platform {
 impl Platform {
     pub const POLL: wgpu::PollType = wgpu::PollType::Poll;
 
+    pub fn webgpu() -> Self {
+        Self::WebGpu
+    }
+
     pub fn webgl2() -> Self {
         Self::WebGl2(OffscreenCanvas::new(1, 1).expect("a canvas"))
     }
@@ -44,6 +48,17 @@ impl Platform {
         let adapter = instance.request_adapter(&options).await.expect("an adapter");
         assert_eq!(adapter.get_info().backend, backend);
         adapter
+    }
+
+    pub fn attach(&self, _: &wgpu::Device, _: &wgpu::Queue) {}
+
+    pub fn monitor(&self) -> Option<&test_driver::Monitor> {
+        None
+    }
+
+    /// Returns whether the device can finish its work, which it always can in a browser.
+    pub fn release_work(&self) -> bool {
+        true
     }
 
     /// An error of WebGL2 itself, which wgpu does not look for.

@@ -4,6 +4,7 @@
 mod browser;
 mod drawing;
 mod errors;
+mod macros;
 #[cfg(not(target_family = "wasm"))]
 mod native;
 mod reading;
@@ -15,48 +16,13 @@ use std::sync::{Arc, Mutex, mpsc};
 #[cfg(target_family = "wasm")]
 pub use browser::Platform;
 pub use macro_rules_attribute::apply;
+pub(crate) use macros::*;
 #[cfg(not(target_family = "wasm"))]
 pub use native::Platform;
 pub use reading::Region;
+use test_driver::{Monitor, Pause};
 pub use wgpu::BufferUsages as Usages;
 use wgpu_heap::{Heap, HeapDescriptor, wgpu};
-
-/// Makes a test for each platform of `async fn name(rig: &Rig)`, or of one with `&mut Rig`.
-macro_rules! device_test {
-    ($(#[$attribute:meta])* async fn $name:ident($($parameter:tt)*) $body:block) => {
-        $(#[$attribute])*
-        async fn $name($($parameter)*) $body
-
-        mod $name {
-            use $crate::rig::{Platform, Rig};
-
-            async fn run(platform: Platform) {
-                let rig = &mut Rig::open(platform, |limits| limits).await;
-                super::$name(rig).await;
-                rig.finish().await;
-            }
-
-            #[cfg(not(target_family = "wasm"))]
-            #[test]
-            fn native() {
-                pollster::block_on(run(Platform));
-            }
-
-            #[cfg(target_family = "wasm")]
-            #[wasm_bindgen_test::wasm_bindgen_test]
-            async fn webgpu() {
-                run(Platform::WebGpu).await;
-            }
-
-            #[cfg(target_family = "wasm")]
-            #[wasm_bindgen_test::wasm_bindgen_test]
-            async fn webgl2() {
-                run(Platform::webgl2()).await;
-            }
-        }
-    };
-}
-pub(crate) use device_test;
 
 pub const IN_BROWSER: bool = cfg!(target_family = "wasm");
 
@@ -81,6 +47,9 @@ impl Rig {
         let required_limits = limits(adapter.limits());
         let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
         let (device, queue) = adapter.request_device(&descriptor).await.expect("a device");
+        platform.attach(&device, &queue);
+        // wgpu creates buffers and pipelines of its own with the device.
+        platform.monitor().map(Monitor::take_counts);
         let errors = Arc::<Mutex<Vec<String>>>::default();
         let sink = Arc::clone(&errors);
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
@@ -98,9 +67,31 @@ impl Rig {
 
     /// Fails the test if the device has raised an error, and gives the device up.
     pub async fn finish(&self) {
-        self.idle().await;
+        if self.platform.release_work() {
+            self.idle().await;
+        }
         self.assert_no_errors();
         self.device.destroy();
+    }
+
+    /// The device's counts and buffer faults, on the test driver or WebGPU. What the rig's own
+    /// methods do is not counted, and their buffers never fail.
+    #[track_caller]
+    pub fn monitor(&self) -> &Monitor {
+        self.platform.monitor().expect("only the test driver and WebGPU have a monitor")
+    }
+
+    /// The controls that lose the device or hold its work back, in a `driver_test`.
+    #[cfg(not(target_family = "wasm"))]
+    #[track_caller]
+    pub fn driver(&self) -> &test_driver::Driver {
+        self.platform.driver.as_ref().expect("this test needs the test driver")
+    }
+
+    /// Keeps the test's own use of the device from the monitor, while the result lives.
+    #[must_use]
+    pub fn unmonitored(&self) -> Option<Pause> {
+        self.platform.monitor().map(Monitor::pause)
     }
 
     #[track_caller]
@@ -138,11 +129,13 @@ impl Rig {
     }
 
     pub fn submit(&self, encoder: wgpu::CommandEncoder) {
+        let _own = self.unmonitored();
         self.queue.submit([encoder.finish()]);
     }
 
     /// Waits until the queue is empty.
     pub async fn idle(&self) {
+        let _own = self.unmonitored();
         let (sender, receiver) = mpsc::channel();
         self.queue.on_submitted_work_done(move || _ = sender.send(()));
         self.until(|| receiver.try_recv().ok()).await;

@@ -1,14 +1,41 @@
-//! The native back end that `WGPU_BACKEND` names.
+//! The native back end that `WGPU_BACKEND` names, or the test driver.
 
+use test_driver::{DeviceType, Driver, Monitor};
 use wgpu_heap::wgpu;
 
-pub struct Platform;
+pub struct Platform {
+    pub(super) driver: Option<Driver>,
+}
 
 impl Platform {
     pub const POLL: wgpu::PollType = wgpu::PollType::wait_indefinitely();
 
+    /// Whatever the process was started on.
+    pub fn native() -> Self {
+        if Driver::is_selected() { Self::driver() } else { Self { driver: None } }
+    }
+
+    pub fn driver() -> Self {
+        Self { driver: Some(Driver::for_next_device(DeviceType::DiscreteGpu)) }
+    }
+
+    /// The same back end, for another device.
     pub fn renewed(&self) -> Self {
-        Self
+        Self::native()
+    }
+
+    /// The driver has attached itself already.
+    pub fn attach(&self, _: &wgpu::Device, _: &wgpu::Queue) {}
+
+    pub fn monitor(&self) -> Option<&Monitor> {
+        self.driver.as_ref().map(Driver::monitor)
+    }
+
+    /// Lets the device finish its work. Returns whether it can, as wgpu panics on polling a device
+    /// that the driver has lost.
+    pub fn release_work(&self) -> bool {
+        self.driver.iter().for_each(Driver::cancel_plans);
+        !self.driver.as_ref().is_some_and(Driver::is_lost)
     }
 
     pub async fn adapter(&self) -> wgpu::Adapter {

@@ -30,6 +30,7 @@ impl Rig {
 
     /// The bytes of each region, after all that has been submitted.
     pub async fn read(&self, regions: &[Region]) -> Vec<Vec<u8>> {
+        let _own = self.unmonitored();
         let mut encoder = self.encoder();
         let (drawn, copied): (Vec<_>, Vec<_>) =
             regions.iter().cloned().partition(|region| self.is_index_only(&region.buffer));
@@ -50,6 +51,7 @@ impl Rig {
         encoder: &mut wgpu::CommandEncoder,
         regions: &[Region],
     ) -> wgpu::Buffer {
+        let _own = self.unmonitored();
         let probe = self.mappable(regions.iter().map(|region| region.size).sum());
         let mut filled = 0;
         for Region { buffer, offset, size } in regions {
@@ -60,6 +62,7 @@ impl Rig {
     }
 
     pub(super) fn mappable(&self, size: u64) -> wgpu::Buffer {
+        let _own = self.unmonitored();
         self.device.create_buffer(&wgpu::BufferDescriptor {
             label: Some("probe"),
             size,

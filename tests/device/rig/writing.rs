@@ -28,6 +28,7 @@ impl Rig {
         offset: u64,
         data: &[u8],
     ) {
+        let _own = self.unmonitored();
         let contents = &[&(offset as u32 / 4).to_le_bytes(), data].concat();
         let message = self.device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
             label: Some("message"),
