@@ -2,6 +2,7 @@
 
 mod bench;
 mod eframe;
+mod features;
 mod package;
 mod setup;
 mod soak;
@@ -21,7 +22,8 @@ enum Command {
     Setup,
     /// Stream meshes in and out, defragment, verify, and print the memory map.
     Demo,
-    /// Run the README's example in a new project, from the package and from a git URL.
+    /// Run the README's example in a new project, from the package and from a git URL, and check
+    /// which features of wgpu the package turns on.
     Package,
     /// Run 100 million operations without a device, and a million on each native back end.
     Soak,

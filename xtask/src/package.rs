@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::setup;
+use crate::{features, setup};
 
 pub fn run(shell: &Shell) -> Result<()> {
     setup::adapters(shell)?;
@@ -13,6 +13,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     let outside = shell.create_temp_dir()?;
 
     let unpacked = unpack_archive(shell, &target, outside.path())?;
+    features::check(shell, &unpacked, &outside.path().join("features"))?;
     let readme = shell.read_file(unpacked.join("README.md"))?;
     let example = first_example(&readme).context("the README has no ```rust block")?;
     let url = commit_checkout(shell, &target)?;
