@@ -1,5 +1,7 @@
 //! The budget, and what its refusals say.
 
+use std::assert_matches;
+
 use wgpu_heap::*;
 
 use crate::fixture::*;
@@ -152,7 +154,7 @@ fn the_frees_of_another_pool_that_empty_no_page_are_not_reclaimable() {
     heap.free(large).unwrap();
     heap.switch_to(PoolDescriptor::default());
     let error = heap.refusal(|heap| heap.try_add(KIB));
-    assert!(matches!(error, Error::OutOfBudget { pending: 0, reclaimable: 0, .. }), "{error}");
+    assert_matches!(error, Error::OutOfBudget { pending: 0, reclaimable: 0, .. });
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Where allocations go, and when their ranges come back.
 
+use std::assert_matches;
+
 use wgpu_heap::*;
 
 use crate::fixture::*;
@@ -56,7 +58,7 @@ fn contents_give_the_size_and_must_fit_it() {
         assert_eq!(heap.locate(allocation).unwrap().size, expected);
     }
     let error = heap.refusal(|heap| heap.try_add_with(filled(9)));
-    assert!(matches!(error, Error::InvalidValue { name: "size", value: 9, .. }));
+    assert_matches!(error, Error::InvalidValue { name: "size", value: 9, .. });
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A process that the caller runs pass by pass.
 
+use std::assert_matches;
+
 use wgpu_heap::DefragmentationStrategy::{Fast, Full};
 use wgpu_heap::*;
 
@@ -91,10 +93,7 @@ fn a_process_for_one_pool_leaves_the_others_alone() {
 fn calls_out_of_order_say_what_has_to_come_first() {
     #[track_caller]
     fn expect(error: Error, advice: &str) {
-        assert!(
-            matches!(error, Error::OutOfOrder { reason } if reason.contains(advice)),
-            "{error}"
-        );
+        assert_matches!(error, Error::OutOfOrder { reason } if reason.contains(advice));
     }
     let mut heap = Fixture::drawn(&["a.", "b."]);
     let start = "call begin_defragmentation first";

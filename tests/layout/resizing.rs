@@ -1,5 +1,7 @@
 //! `replace`, `resize` and `resize_pool`.
 
+use std::assert_matches;
+
 use wgpu_heap::*;
 
 use crate::fixture::*;
@@ -133,7 +135,7 @@ fn resizing_a_pool_needs_budget_for_both_pages() {
     let mut heap = Fixture::with_budget(10 * KIB, one_page_of(4 * KIB)).draw(&["a..."]);
     let pool = heap.pool;
     let error = heap.refusal(|heap| heap.resize_pool(pool, 6 * KIB + 4));
-    assert!(matches!(error, Error::OutOfBudget { .. }), "{error}");
+    assert_matches!(error, Error::OutOfBudget { .. });
     heap.resize_pool(pool, 6 * KIB).unwrap();
 }
 
@@ -142,8 +144,8 @@ fn only_a_one_page_pool_is_resizable_and_it_has_no_dedicated_buffers() {
     let mut heap = Fixture::new(PoolDescriptor { max_pages: Some(2), ..pages_of(KIB) });
     let two_pages = heap.switch_to(one_page_of(KIB));
     let error = heap.refusal(|heap| heap.resize_pool(two_pages, KIB));
-    assert!(matches!(error, Error::InvalidValue { name: "max_pages", value: 2, .. }));
+    assert_matches!(error, Error::InvalidValue { name: "max_pages", value: 2, .. });
     let dedicated = AllocationDescriptor { dedicated: true, ..sized(4) };
     let error = heap.refusal(|heap| heap.try_add_with(dedicated));
-    assert!(matches!(error, Error::InvalidValue { name: "dedicated", .. }));
+    assert_matches!(error, Error::InvalidValue { name: "dedicated", .. });
 }

@@ -1,5 +1,6 @@
 //! Faults that other allocators have had in the field, as far as they need no device.
 
+use std::assert_matches;
 use std::collections::HashSet;
 
 use wgpu_heap::DefragmentationStrategy::{Fast, Full};
@@ -108,7 +109,7 @@ fn a_large_block_slides_over_itself_into_a_small_hole() {
 fn a_request_that_the_budget_refused_succeeds_after_a_free_and_a_frame() {
     let mut heap = Fixture::with_budget(64 * MIB, PoolDescriptor::default());
     let blocks = heap.fill(64, MIB);
-    assert!(matches!(heap.try_add(MIB), Err(Error::OutOfBudget { reclaimable: 0, .. })));
+    assert_matches!(heap.try_add(MIB), Err(Error::OutOfBudget { reclaimable: 0, .. }));
     heap.release(&blocks[20..21]);
     heap.add(MIB);
 }
