@@ -3,7 +3,7 @@
 use svg::node::element::{Group, Line as Stroke, Rectangle, Text, Title};
 use svg::{Document, Node};
 
-use crate::report::{Line, Report, Target, Verdict};
+use crate::report::{Line, Report, Section, Target, Verdict};
 
 const WIDTH: f64 = 960.0;
 const MARGIN: f64 = 20.0;
@@ -97,15 +97,17 @@ impl Canvas {
 impl Panel {
     fn draw(&self, report: &Report, canvas: &mut Canvas) {
         let is_shown = |line: &&Line| line.target.is_some_and(self.has);
-        let mut rows =
-            report.rows.iter().filter(|row| row.1.iter().any(|line| is_shown(&line))).peekable();
+        let mut rows = report
+            .sections
+            .iter()
+            .filter(|row| row.lines.iter().any(|line| is_shown(&line)))
+            .peekable();
         if rows.peek().is_none() {
             return;
         }
         canvas.put(text(MARGIN, self.title).set("font-size", 15), 1.4);
-        for (row, lines) in rows {
-            let mut heading =
-                Group::new().add(text(MARGIN, &row.heading()).set("font-weight", 600));
+        for Section { heading, lines, .. } in rows {
+            let mut heading = Group::new().add(text(MARGIN, heading).set("font-weight", 600));
             for &tick in self.ticks {
                 let label = text(self.x(tick), &format!("{tick}×")).set("text-anchor", "middle");
                 heading.append(label.set("fill", FAINT).set("font-size", 10));
@@ -167,12 +169,11 @@ fn upright(x: f64, colour: &str, width: u32) -> Stroke {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rows::Row;
 
     #[test]
     fn a_loss_points_left_and_a_trace_name_stays_text() {
         let mut report = Report::default();
-        report.begin(Row::A);
+        report.begin("A".into(), "A. The first row".into());
         report.add(Line::summary("<b>&", "peer", 0.5).target(Target::AtLeast(2.0)));
         let chart = draw(&report, "").to_string();
         assert!(chart.contains("&lt;b&gt;&amp; · peer"));

@@ -1,11 +1,13 @@
 //! Measures wgpu-heap through its public API, side by side with its peers.
 
 mod allocators;
+mod bench;
 mod chart;
 mod churn;
 mod device;
 mod fragmentation;
 mod measure;
+mod process;
 mod report;
 mod rows;
 mod sizes;
@@ -20,6 +22,7 @@ use clap::Parser;
 use support::counting::CountingAllocator;
 
 use allocators::Vulkan;
+use bench::Bench;
 use device::{Backend, Gpu};
 use report::Report;
 use rows::Row;
@@ -59,29 +62,6 @@ struct Options {
     smoke: bool,
 }
 
-/// What every row works with.
-struct Bench {
-    seed: u64,
-    rounds: usize,
-    smoke: bool,
-    gpus: Vec<Gpu>,
-    /// The device of VMA and gpu-allocator, if this machine has Vulkan.
-    vulkan: Option<Vulkan>,
-    inputs: Inputs,
-}
-
-impl Bench {
-    /// `full`, or `tiny` in a smoke run.
-    fn scaled<T>(&self, full: T, tiny: T) -> T {
-        if self.smoke { tiny } else { full }
-    }
-
-    /// Every call gives the same sequence, so that contenders get the same work.
-    fn random(&self) -> fastrand::Rng {
-        fastrand::Rng::with_seed(self.seed)
-    }
-}
-
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     // A path that cannot be written should fail now, and not after the whole run.
@@ -109,7 +89,7 @@ fn main() -> Result<ExitCode> {
 
     let mut report = Report::default();
     for row in Row::selected(&options.rows, options.smoke) {
-        report.begin(row);
+        report.begin(format!("{row:?}"), row.heading());
         row.run(&bench, &mut report)?;
     }
     if let Some(file) = chart {

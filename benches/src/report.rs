@@ -3,7 +3,6 @@
 use std::fmt;
 
 use crate::measure::Figure;
-use crate::rows::Row;
 
 /// A bound on a line's ratio.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,21 +108,29 @@ impl fmt::Display for Line {
     }
 }
 
+/// The lines of one row of the results.
+pub struct Section {
+    /// The row's short name, by which the summary refers to it.
+    name: String,
+    pub heading: String,
+    pub lines: Vec<Line>,
+}
+
 /// The lines so far, by row. Each is printed as it comes.
 #[derive(Default)]
 pub struct Report {
-    pub rows: Vec<(Row, Vec<Line>)>,
+    pub sections: Vec<Section>,
 }
 
 impl Report {
-    pub fn begin(&mut self, row: Row) {
-        println!("\n{}", row.heading());
-        self.rows.push((row, Vec::new()));
+    pub fn begin(&mut self, name: String, heading: String) {
+        println!("\n{heading}");
+        self.sections.push(Section { name, heading, lines: Vec::new() });
     }
 
     pub fn add(&mut self, line: Line) {
         println!("{line}");
-        self.rows.last_mut().expect("a row has begun").1.push(line);
+        self.sections.last_mut().expect("a row has begun").lines.push(line);
     }
 
     pub fn is_all_met(&self) -> bool {
@@ -144,10 +151,13 @@ impl Report {
     }
 
     fn named(&self, verdict: Verdict) -> Vec<String> {
-        let lines = self.rows.iter().flat_map(|(row, lines)| lines.iter().map(move |l| (row, l)));
+        let lines = self
+            .sections
+            .iter()
+            .flat_map(|Section { name, lines, .. }| lines.iter().map(move |line| (name, line)));
         lines
             .filter(|(_, line)| line.verdict() == Some(verdict))
-            .map(|(row, line)| format!("{row:?} {}", line.label))
+            .map(|(name, line)| format!("{name} {}", line.label))
             .collect()
     }
 }
@@ -160,7 +170,7 @@ mod tests {
     fn the_summary_names_what_was_missed_and_what_was_not_measured() {
         let (two, three) = (Figure::count(2), Figure::count(3));
         let mut report = Report::default();
-        report.begin(Row::A);
+        report.begin("A".into(), "A. The first row".into());
         report.add(Line::new("ahead", two).versus("peer", three).target(Target::AtLeast(1.5)));
         report.add(Line::new("no target", three).versus("peer", two));
         assert!(report.is_all_met());

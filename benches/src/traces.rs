@@ -7,6 +7,9 @@ use support::trace::{self, Operation};
 
 use crate::allocators::Allocator;
 
+/// Why a line that needs these inputs was not measured.
+pub const NO_TRACES: &str = "--traces names no folder with such files";
+
 /// The files of the folder that `--traces` names.
 #[derive(Default)]
 pub struct Inputs {

@@ -1,6 +1,6 @@
 //! offset-allocator.
 
-use super::{Allocator, PAIRS_PER_FRAME};
+use super::interface::{Allocator, PAIRS_PER_FRAME};
 
 /// It knows no alignment, so it counts in units that are aligned, as Bevy has it do.
 pub struct OffsetAllocator {

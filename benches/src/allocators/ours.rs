@@ -5,7 +5,7 @@ use wgpu_heap::{
     Allocation, AllocationDescriptor, Heap, PageId, Pool, PoolDescriptor, VirtualHeap,
 };
 
-use super::Allocator;
+use super::interface::Allocator;
 use crate::device::Gpu;
 
 /// A heap of either kind with one pool.
@@ -67,7 +67,7 @@ implement_allocator!(Heap);
 /// Fails if any two ranges, each a page, an offset and a size, overlap.
 fn check_disjoint(mut ranges: Vec<(PageId, u64, u64)>) -> Result<()> {
     ranges.sort_unstable();
-    for (&(page, offset, size), next) in ranges.iter().zip(ranges.iter().skip(1)) {
+    for &[(page, offset, size), next] in ranges.array_windows() {
         ensure!(page != next.0 || offset + size <= next.1, "allocations overlap at {next:?}");
     }
     Ok(())

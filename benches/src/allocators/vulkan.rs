@@ -6,9 +6,9 @@ use gpu_allocator::vulkan::{AllocationCreateDesc, AllocationScheme, AllocatorCre
 use vk_mem::Alloc;
 use wgpu_heap::DefragmentationDescriptor;
 
-use super::Allocator;
-use crate::fragmentation::Process;
+use super::interface::Allocator;
 use crate::measure::timed;
+use crate::process::Process;
 
 pub struct Vulkan {
     instance: ash::Instance,

@@ -3,16 +3,15 @@
 use anyhow::Result;
 use wgpu_heap::{PoolDescriptor, Reuse};
 
-use super::NO_TRACES;
-use crate::Bench;
 use crate::allocators::{
     Allocator, Deferred, GpuAllocator, OffsetAllocator, Ours, Vma, VmaVirtual,
 };
+use crate::bench::Bench;
 use crate::churn::Churn;
 use crate::measure::{Contender, race, time_each};
 use crate::report::{Line, Report, Target};
 use crate::sizes::{Draws, KIB, MIB, Sizes};
-use crate::traces::Trace;
+use crate::traces::{NO_TRACES, Trace};
 
 pub const CASES: [(&str, usize, Sizes); 3] = [
     ("1k live, 64 B–256 KiB", 1_000, Sizes::Between(64, 256 * KIB)),

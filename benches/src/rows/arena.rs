@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use bumpalo::Bump;
 use wgpu_heap::MemoryArena;
 
-use crate::Bench;
+use crate::bench::Bench;
 use crate::measure::{Contender, race, time_each, timed};
 use crate::report::{Line, Report, Target};
 use crate::sizes::{Draws, MIB, Sizes};

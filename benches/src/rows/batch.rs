@@ -1,6 +1,6 @@
 //! The sizes at which moves and uploads are measured.
 
-use crate::Bench;
+use crate::bench::Bench;
 use crate::device::{Backend, Gpu};
 use crate::report::Target;
 use crate::sizes::{KIB, MIB};

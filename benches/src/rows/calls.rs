@@ -11,8 +11,8 @@ use wgpu_heap::{
 };
 
 use super::encoding;
-use crate::Bench;
 use crate::allocators::PAIRS_PER_FRAME;
+use crate::bench::Bench;
 use crate::device::{Gpu, USAGE};
 use crate::measure::{Contender, race, time_each};
 use crate::report::{Line, Report};

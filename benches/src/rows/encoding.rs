@@ -4,8 +4,8 @@
 use anyhow::Result;
 use wgpu_heap::wgpu;
 
-use crate::Bench;
 use crate::allocators::Ours;
+use crate::bench::Bench;
 use crate::device::{Gpu, USAGE, mesh_pool};
 use crate::measure::{Contender, race, time_each};
 use crate::report::{Line, Report};

@@ -3,13 +3,12 @@
 use anyhow::Result;
 use wgpu_heap::{PoolDescriptor, Reuse};
 
-use super::NO_TRACES;
-use crate::Bench;
 use crate::allocators::{Allocator, Ours, Vma};
+use crate::bench::Bench;
 use crate::measure::Figure;
 use crate::report::{Line, Report, Target};
 use crate::sizes::MIB;
-use crate::traces::Trace;
+use crate::traces::{NO_TRACES, Trace};
 
 const ON_LARGE_TRACES: Target = Target::AtMost(1.1);
 

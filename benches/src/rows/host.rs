@@ -5,8 +5,8 @@ use support::counting::count;
 use wgpu_heap::Allocation;
 
 use super::allocation::{CASES, pairs};
-use crate::Bench;
 use crate::allocators::Ours;
+use crate::bench::Bench;
 use crate::churn::Churn;
 use crate::measure::{Figure, Unit};
 use crate::report::{Line, Report, Target};

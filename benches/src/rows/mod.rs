@@ -17,11 +17,8 @@ mod uploads;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::Bench;
+use crate::bench::Bench;
 use crate::report::Report;
-
-const NO_TRACES: &str = "--traces names no folder with such files";
-const NO_VULKAN: &str = "VMA needs a Vulkan device";
 
 // Each comment is both the row's help and its heading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -8,7 +8,7 @@ use wgpu_heap::{
 };
 
 use super::batch::Batch;
-use crate::Bench;
+use crate::bench::Bench;
 use crate::device::{Contents, Gpu, USAGE, mesh_pool};
 use crate::measure::{race, time_each, timed};
 use crate::report::{Line, Report};

@@ -5,11 +5,11 @@ use std::hint::black_box;
 use anyhow::{Result, ensure};
 use wgpu_heap::{DefragmentationDescriptor, MoveReport};
 
-use super::NO_VULKAN;
-use crate::Bench;
 use crate::allocators::Ours;
-use crate::fragmentation::{MESHES, Process, Scenario};
+use crate::bench::Bench;
+use crate::fragmentation::{MESHES, Scenario};
 use crate::measure::{Contender, Figure, Unit, interleave, race, time_each};
+use crate::process::Process;
 use crate::report::{Line, Report, Target};
 use crate::sizes::MIB;
 
@@ -56,7 +56,7 @@ pub fn compare(
         let figure = |processes: &Vec<Process>| Figure::time(processes.iter().map(time));
         let line = match samples.get(1) {
             Some(vma) => Line::new(label, figure(&samples[0])).versus("VMA Fast", figure(vma)),
-            None if has_targets => Line::not_measured(label, NO_VULKAN),
+            None if has_targets => Line::not_measured(label, "VMA needs a Vulkan device"),
             None => Line::new(label, figure(&samples[0])),
         };
         report.add(line.target(has_targets.then_some(Target::AtLeast(factor))));

@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use wgpu_heap::wgpu::MemoryHints;
 use wgpu_heap::{Allocation, DefragmentationDescriptor, DefragmentationStrategy, Heap};
 
-use crate::Bench;
 use crate::allocators::{Allocator, Ours};
+use crate::bench::Bench;
 use crate::device::{Backend, Contents, Gpu, mesh_pool};
 use crate::fragmentation::{MESHES, Scenario, defragment};
 use crate::measure::Figure;

@@ -4,14 +4,15 @@
 use anyhow::Result;
 use wgpu_heap::{DefragmentationDescriptor, PoolDescriptor};
 
-use super::{NO_TRACES, allocation, planning, recovery};
-use crate::Bench;
+use super::{allocation, planning, recovery};
 use crate::allocators::{Allocator, Deferred, OffsetAllocator, Ours, PAIRS_PER_FRAME, free_all};
+use crate::bench::Bench;
 use crate::churn::Churn;
 use crate::fragmentation::{MESHES, Scenario};
 use crate::measure::{Contender, race, time_each};
 use crate::report::{Line, Report};
 use crate::sizes::{Draws, KIB, MIB, Sizes};
+use crate::traces::NO_TRACES;
 
 const SMALL: Sizes = Sizes::Between(64, 4 * KIB);
 const MEDIUM: Sizes = Sizes::Between(64, 64 * KIB);

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use wgpu_heap::{Allocation, Heap, wgpu};
 
-use crate::Bench;
 use crate::allocators::{Allocator, Deferred, OffsetAllocator, Ours};
+use crate::bench::Bench;
 use crate::device::{Contents, Gpu, USAGE, mesh_pool};
 use crate::measure::{Contender, Figure, interleave, quantile, timed};
 use crate::report::{Line, Report, Target};

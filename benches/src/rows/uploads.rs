@@ -7,8 +7,8 @@ use wgpu_heap::wgpu;
 use wgpu_heap::wgpu::util::{BufferInitDescriptor, DeviceExt, StagingBelt};
 
 use super::batch::{Batch, NEVER_SLOWER};
-use crate::Bench;
 use crate::allocators::{Ours, free_all};
+use crate::bench::Bench;
 use crate::device::{Gpu, USAGE, mesh_pool};
 use crate::measure::{Contender, race, time_each};
 use crate::report::{Line, Report};

@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use eframe::egui::{self, ColorImage, Rect, Vec2};
 
-use crate::Settings;
 use crate::meadow::{self, Meadow};
+use crate::settings::Settings;
 
 const FRAMES_PER_ACT: usize = 20;
 /// A screenshot is taken in the last frame of each act, with that frame's uploads in it.

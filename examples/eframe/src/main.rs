@@ -4,6 +4,7 @@
 
 mod check;
 mod meadow;
+mod settings;
 
 use std::error::Error;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use clap::Parser;
 use eframe::egui::{self, mutex::Mutex};
 use eframe::egui_wgpu::{self, CallbackResources, CallbackTrait};
 use meadow::Meadow;
+use settings::Settings;
 use wgpu_heap::wgpu;
 
 #[derive(Parser)]
@@ -22,15 +24,9 @@ struct Arguments {
     check: bool,
 }
 
-#[derive(Clone, Copy)]
-struct Settings {
-    /// The share of cells that should have a flower.
-    density: f32,
-    stream: bool,
-    defragment: bool,
-}
-
 struct App<'a> {
+    /// Only eframe's hooks take this lock. A callback that is given to wgpu must not, because wgpu
+    /// can run it inside a call of the heap, while the lock is held.
     meadow: Arc<Mutex<Meadow>>,
     settings: Settings,
     check: Option<&'a mut Check>,

@@ -1,9 +1,11 @@
 //! The calls that make, change and free single allocations.
 
+use std::assert_matches;
+
 use wgpu_heap::{Allocation, AllocationDescriptor, Error, Pool, Reuse, VirtualLocation};
 
 use super::operation::{Batch, Pick, Sizes};
-use super::{HISTORY, Model, Record};
+use super::state::{HISTORY, Model, Record};
 
 impl Model {
     /// What the offset of an allocation must be a multiple of.
@@ -75,7 +77,7 @@ impl Model {
             return assert_eq!(error, Error::TooLarge { requested, limit });
         }
         if request.dedicated && pool.is_one_page() {
-            return assert!(matches!(error, Error::InvalidValue { name: "dedicated", .. }));
+            return assert_matches!(error, Error::InvalidValue { name: "dedicated", .. });
         }
         assert!(!self.fits_a_hole(id, request), "{request:?} fits, but: {error}");
         if let Error::PoolFull { .. } = error {

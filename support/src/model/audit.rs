@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use wgpu_heap::{Occupancy, PageId, PageSnapshot, Statistics};
 
-use super::{Model, Record};
+use super::state::{Model, Record};
 
 fn extremes(sizes: impl Iterator<Item = u64> + Clone) -> Option<(u64, u64)> {
     sizes.clone().min().zip(sizes.max())

@@ -1,27 +1,15 @@
 //! The calls that defragment, and the moves that they report.
 
+use std::assert_matches;
 use std::collections::BTreeSet;
 
 use wgpu_heap::{
-    Allocation, DefragmentationDescriptor, DefragmentationReport, DefragmentationStrategy, Error,
-    Move, MoveReport, VirtualLocation,
+    DefragmentationDescriptor, DefragmentationStrategy, Error, Move, MoveReport, VirtualLocation,
 };
 
 use super::operation::{Batch, Effort, Pick};
 use super::ranges::Ranges;
-use super::{Model, Record};
-
-pub struct Process {
-    descriptor: DefragmentationDescriptor,
-    in_pass: bool,
-    /// What the dry run said, until some other call comes between.
-    pub estimate: Option<DefragmentationReport>,
-    /// What was reserved at the start, until the caller asks for more.
-    ceiling: Option<u64>,
-    pub moved: BTreeSet<Allocation>,
-    /// The passes, bytes and moves so far.
-    totals: (u64, u64, u64),
-}
+use super::state::{Model, Process, Record};
 
 /// Checks a pass against its limits. Returns the bytes that it copied.
 fn check_limits(descriptor: &DefragmentationDescriptor, moves: &[Move]) -> u64 {
@@ -176,7 +164,7 @@ impl Model {
     pub(super) fn cancel(&mut self) {
         let result = self.call().cancel_defragmentation();
         if self.process.is_none() {
-            return assert!(matches!(result, Err(Error::OutOfOrder { .. })));
+            return assert_matches!(result, Err(Error::OutOfOrder { .. }));
         }
         assert_eq!(result.as_ref().ok(), self.heap.defragmentation_report());
         self.check_progress();
@@ -188,11 +176,11 @@ impl Model {
         let in_pass = self.process.as_ref().map(|process| process.in_pass);
         if in_pass != Some(false) {
             let result = self.heap.begin_defragmentation_pass();
-            assert!(matches!(result, Err(Error::OutOfOrder { .. })));
+            assert_matches!(result, Err(Error::OutOfOrder { .. }));
         }
         if in_pass != Some(true) {
             let result = self.heap.end_defragmentation_pass();
-            assert!(matches!(result, Err(Error::OutOfOrder { .. })));
+            assert_matches!(result, Err(Error::OutOfOrder { .. }));
         }
     }
 

@@ -1,42 +1,15 @@
 //! Pools, and the coming and going of their pages.
 
+use std::assert_matches;
 use std::collections::{BTreeMap, BTreeSet};
 
-use wgpu_heap::{Error, PageId, Pool, PoolDescriptor, VirtualLocation};
+use wgpu_heap::{Error, FrameReport, Pool, VirtualLocation};
 
-use super::Model;
 use super::operation::{MAX_PAGE_BYTES, Pick, PoolSettings};
 use super::ranges::Range;
+use super::state::{HISTORY, Model, PoolRecord};
 
 const MAX_POOLS: usize = 3;
-
-pub struct PoolRecord {
-    pub descriptor: PoolDescriptor<'static>,
-    pub scale: u64,
-    /// What sizes are rounded up to.
-    pub granule: u64,
-    pub pages: BTreeMap<PageId, u64>,
-    pub dedicated: BTreeSet<PageId>,
-    /// The most that was reserved since the heap was last not defragmenting.
-    pub ceiling: u64,
-    pub epoch: u64,
-    /// A location has changed, so the epoch must have risen.
-    pub relocated: bool,
-}
-
-impl PoolRecord {
-    pub fn is_one_page(&self) -> bool {
-        self.descriptor.max_pages == Some(1)
-    }
-
-    pub fn reserved(&self) -> u64 {
-        self.pages.values().sum()
-    }
-
-    pub fn footprint(&self, size: u64) -> u64 {
-        size.max(1).next_multiple_of(self.granule)
-    }
-}
 
 impl Model {
     pub(super) fn pick_pool(&self, pick: Pick) -> Option<Pool> {
@@ -131,7 +104,7 @@ impl Model {
         self.note_demand();
         let result = self.call().resize_pool(pool, size);
         if !one_page {
-            assert!(matches!(result, Err(Error::InvalidValue { name: "max_pages", .. })));
+            assert_matches!(result, Err(Error::InvalidValue { name: "max_pages", .. }));
         } else if size > limit {
             assert_eq!(result, Err(Error::TooLarge { requested: size, limit }));
         } else if resized && records.iter().any(|record| record.descriptor.pinned) {
@@ -187,5 +160,18 @@ impl Model {
             pool.ceiling = pool.ceiling.max(pool.reserved());
         }
         assert!(!changed || self.reserved() <= self.budget.unwrap_or(u64::MAX), "over budget");
+    }
+
+    pub(super) fn take_report(&mut self, report: &FrameReport) {
+        self.follow_pages();
+        assert_eq!(report.failed_allocations, []);
+        for &page in &report.destroyed_pages {
+            assert!(self.unreported.remove(&page), "{page:?} is reported, but did not just go");
+            self.destroyed.insert(page);
+        }
+        assert!(self.unreported.is_empty(), "not reported: {:?}", self.unreported);
+        while self.destroyed.len() > HISTORY {
+            self.destroyed.pop_first();
+        }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{Address, Map};
+use super::slots::{Address, Map};
 
 /// Measures in pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

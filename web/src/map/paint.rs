@@ -3,7 +3,8 @@
 
 use wgpu_heap::{AllocationSnapshot, PageSnapshot};
 
-use super::{Layout, Map, Metrics, Strip};
+use super::layout::{Layout, Metrics, Strip};
+use super::slots::Map;
 
 type Color = [f32; 3];
 

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use wgpu_heap::{Allocation, PoolDescriptor, VirtualHeap};
+use wgpu_heap::{Allocation, PoolDescriptor, Snapshot, VirtualHeap};
 
 use super::*;
 

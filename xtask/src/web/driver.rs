@@ -8,8 +8,13 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use super::Backend;
 use crate::setup::Browser;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    WebGpu,
+    WebGl2,
+}
 
 /// How long a condition may take. It only turns a hang into a failure.
 const PATIENCE_MILLISECONDS: u32 = 600_000;

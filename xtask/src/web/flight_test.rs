@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::Backend;
-use super::driver::{Driver, Picture};
+use super::driver::{Backend, Driver, Picture};
 
 /// The mountains have been freed, with defragmentation off.
 const WASTEFUL: &str = "!$('defragment').checked && bytes('reserved') > 2.5 * bytes('live')";

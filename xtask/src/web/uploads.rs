@@ -5,7 +5,9 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 use xshell::Shell;
 
-use super::{Backend, Build, Driver, Server, build};
+use super::driver::{Backend, Driver};
+use super::server::Server;
+use super::site::{Build, build};
 use crate::setup;
 
 /// Each side has the nanoseconds for one item, in each round.
