@@ -40,6 +40,8 @@ fn lint(shell: &Shell) -> Result<()> {
     }
     clippy(&["--target", WASM, "--lib", "--test", "device", "--test", "layout"])?;
     clippy(&[WGPU_30, &["--target", WASM]].concat())?;
+    // A program for WebGL2 alone builds the library without its WebGPU code.
+    clippy(&["--target", WASM, "--no-default-features", "--features", "wgpu-31"])?;
     clippy(&["--target", WASM, "--package", "web", "--all-features", "--lib"])?;
     clippy(&["--package", "web", "--all-features", "--all-targets"])?;
     clippy(&["--manifest-path", "fuzz/Cargo.toml", "--target-dir", "target"])?;
