@@ -20,7 +20,7 @@ pub enum BufferKind {
 
 impl BufferKind {
     /// The kind of a buffer, from whether it is bound for drawing, bound as storage, and copied
-    /// from and to.
+    /// from and to. It is `None` for the staging buffer of a short `write_buffer`.
     pub fn of(size: u64, drawn: bool, storage: bool, source: bool, target: bool) -> Option<Self> {
         match (drawn, storage, source, target) {
             (true, ..) => Some(Self::Page),
@@ -47,7 +47,7 @@ pub struct Counts {
     pub fills: u64,
     /// Compute dispatches.
     pub dispatches: u64,
-    /// Calls of `writeBuffer`, on WebGPU.
+    /// Calls of `write_buffer`. On Vulkan, those of 1 KiB or more count as staging buffers instead.
     pub queue_writes: u64,
     /// Pipeline barriers, on Vulkan.
     pub barriers: u64,
@@ -70,6 +70,12 @@ impl Counts {
     /// The attempts to create a buffer of one kind.
     pub fn buffers(&self, kind: BufferKind) -> u64 {
         self.buffers[kind as usize]
+    }
+
+    /// Notes a submit of this many command buffers.
+    pub fn add_submit(&mut self, command_buffers: u32) {
+        self.submits += 1;
+        self.largest_submit = self.largest_submit.max(command_buffers.into());
     }
 
     /// Copies, fills and dispatches together.
@@ -156,6 +162,8 @@ impl Monitor {
                 state.planned_failure = spared.checked_sub(1).map(|spared| (kind, spared));
                 fails |= spared == 0;
             }
+        } else {
+            state.counts.queue_writes += 1;
         }
         state.counts.failed_buffers += u64::from(fails);
         !fails

@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use support::pattern;
-use wgpu_heap::testing::{BufferKind, Route};
 use wgpu_heap::{
     Allocation, DefragmentationDescriptor, DefragmentationStrategy, Error, Heap, HeapDescriptor,
     Move, Pool, PoolDescriptor,
@@ -13,9 +12,6 @@ use crate::rig::{Region, Rig, Usages};
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
-
-pub const ROUTES: [Route; 4] =
-    [Route::Commands, Route::Queue, Route::Compute { lanes: 1 }, Route::Compute { lanes: 32 }];
 
 /// Asserts that a call gave an error that matches a pattern.
 macro_rules! assert_refused {
@@ -127,6 +123,12 @@ pub async fn settle(heap: &mut Heap) {
     heap.flush();
 }
 
+/// Rewrites many scattered blocks, so that WebGPU confirms the buffer that the scatter shader needs.
+pub async fn prepare_shader(heap: &mut Heap, blocks: impl IntoIterator<Item = &mut Block>) {
+    blocks.into_iter().for_each(|block| block.rewrite(heap));
+    settle(heap).await;
+}
+
 /// Runs a whole process, and returns the moves of each pass.
 pub async fn defragment(heap: &mut Heap, descriptor: &DefragmentationDescriptor) -> Vec<Vec<Move>> {
     heap.begin_defragmentation(descriptor).unwrap();
@@ -160,10 +162,6 @@ pub async fn once_confirmed<T>(
         }
     }
     call(heap)
-}
-
-pub fn created(heap: &mut Heap, kind: BufferKind) -> u64 {
-    heap.faults().counters.created[kind as usize]
 }
 
 impl Rig {

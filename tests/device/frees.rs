@@ -92,11 +92,14 @@ async fn a_handle_from_released_pages_never_reaches_a_newer_allocation(rig: &Rig
 }
 
 #[apply(device_test)]
-async fn a_reused_range_reads_as_zeros_although_its_last_write_was_still_staged(rig: &Rig) {
-    for route in ROUTES {
+async fn a_reused_range_reads_as_zeros_although_its_last_write_was_still_staged(rig: &mut Rig) {
+    for route in rig.routes() {
+        rig.take_route(route).await;
         let (mut heap, pool) = rig.heap_with_pages(64 * KIB);
-        heap.force_route(route);
         let mut live = blocks(&mut heap, pool, 256, 256);
+        settle(&mut heap).await;
+        prepare_shader(&mut heap, live.iter_mut().step_by(2)).await;
+        rig.reset_counts();
         // The first round finds the page dirty, and the later ones find its free space kept zero.
         for round in 0..3 {
             live.iter_mut().for_each(|block| block.rewrite(&mut heap));
@@ -106,6 +109,7 @@ async fn a_reused_range_reads_as_zeros_although_its_last_write_was_still_staged(
             assert_eq!(heap.statistics().page_count, 1);
             rig.assert_intact(&mut heap, &live).await;
         }
+        rig.assert_took(route);
     }
 }
 
@@ -143,12 +147,12 @@ async fn a_pool_that_opts_out_of_zeros_records_no_clears(rig: &Rig) {
     let pool = heap.create_pool(&unzeroed).unwrap();
     let old = block(&mut heap, pool, KIB);
     settle(&mut heap).await;
-    let before = heap.faults().counters.commands;
+    rig.reset_counts();
     heap.free(old.handle).unwrap();
     heap.end_frame();
     let handle = heap.allocate(pool, KIB).unwrap();
     rig.assert_intact(&mut heap, &[Block { handle, ..old }]).await;
-    assert_eq!(heap.faults().counters.commands, before);
+    rig.check_counts(|counts| assert_eq!(counts.commands(), 0));
 }
 
 #[apply(device_test)]

@@ -2,12 +2,12 @@
 //!
 //! WebGPU raises a limit to its default, so these go by what the device reports.
 
+use test_driver::BufferKind;
 use wgpu_heap::DefragmentationStrategy::Full;
-use wgpu_heap::testing::{BufferKind, Route};
 use wgpu_heap::{Error, Heap, HeapDescriptor, Pool, PoolDescriptor, wgpu};
 
 use crate::fixture::*;
-use crate::rig::{IN_BROWSER, Rig, Usages, apply, device_test};
+use crate::rig::{IN_BROWSER, Rig, Route, Usages, apply, device_test, monitored_test};
 
 fn with_budget(rig: &Rig, budget: u64, descriptor: &PoolDescriptor) -> (Heap, Pool) {
     let mut heap = rig.heap_with(&HeapDescriptor { budget: Some(budget), ..Default::default() });
@@ -40,7 +40,7 @@ async fn a_heap_at_its_budget_can_still_be_read_and_compacted(rig: &Rig) {
     rig.assert_intact(&mut heap, &live).await;
 }
 
-#[apply(device_test)]
+#[apply(monitored_test)]
 async fn too_large_over_budget_and_out_of_memory_are_told_apart(rig: &Rig) {
     let (mut heap, pool) = with_budget(rig, 2 * MIB, &paged(Usages::VERTEX, MIB));
     let [first, second] = [MIB; 2].map(|size| heap.allocate(pool, size).unwrap());
@@ -51,7 +51,7 @@ async fn too_large_over_budget_and_out_of_memory_are_told_apart(rig: &Rig) {
     heap.end_frame();
     heap.trim();
 
-    heap.faults().fail = Some((BufferKind::Page, 0));
+    rig.monitor().fail_buffer(BufferKind::Page, 0);
     let attempt = heap.allocate(pool, MIB);
     settle(&mut heap).await;
     match attempt.and_then(|allocation| heap.locate(allocation)) {
@@ -63,11 +63,18 @@ async fn too_large_over_budget_and_out_of_memory_are_told_apart(rig: &Rig) {
     rig.assert_intact(&mut heap, &retries).await;
 }
 
-/// Uploads, clears, moves between pages and within them, and reads back, on each route.
-async fn exercise(rig: &Rig, page_size: u64, count: usize, size: u64) {
-    for route in [None, Some(Route::Compute { lanes: 32 })] {
+/// Uploads, clears, moves between pages and within them, and reads back, on each kind of adapter.
+/// The rig is left on the last, which is a GPU where it can pose as one.
+async fn exercise(
+    rig: &mut Rig,
+    limits: impl Fn(wgpu::Limits) -> wgpu::Limits,
+    page_size: u64,
+    count: usize,
+    size: u64,
+) {
+    for route in rig.routes().into_iter().filter(|&route| route != Route::Commands) {
+        rig.reopen_on(route, &limits).await;
         let (mut heap, pool) = rig.heap_with_pages(page_size);
-        route.into_iter().for_each(|route| heap.force_route(route));
         let mut live = fragment(&mut heap, pool, count, size).await;
         for _ in 0..2 {
             live.iter_mut().for_each(|block| block.rewrite(&mut heap));
@@ -84,36 +91,35 @@ async fn exercise(rig: &Rig, page_size: u64, count: usize, size: u64) {
 
 #[apply(device_test)]
 async fn a_device_with_the_limits_of_webgl2_needs_no_compute(rig: &mut Rig) {
-    rig.reopen(|_| wgpu::Limits::downlevel_webgl2_defaults()).await;
+    exercise(rig, |_| wgpu::Limits::downlevel_webgl2_defaults(), 16 * KIB, 700, 64).await;
     match rig.heap().create_pool(&paged(Usages::STORAGE, KIB)) {
         result if rig.is_webgpu() => _ = result.unwrap(),
         result => assert_refused!(result, Error::UnsupportedUsage { .. }),
     }
-    exercise(rig, 16 * KIB, 700, 64).await;
 }
 
 #[apply(device_test)]
 async fn a_device_with_downlevel_limits_works(rig: &mut Rig) {
-    rig.reopen(|most| wgpu::Limits::downlevel_defaults().or_worse_values_from(&most)).await;
-    exercise(rig, 16 * KIB, 700, 64).await;
+    let limits = |most| wgpu::Limits::downlevel_defaults().or_worse_values_from(&most);
+    exercise(rig, limits, 16 * KIB, 700, 64).await;
+    rig.assert_took(Route::Gpu);
 }
 
 #[apply(device_test)]
 async fn pages_may_exceed_the_binding_limit(rig: &mut Rig) {
     for limit in [64 * KIB, MIB] {
-        rig.reopen(|most| wgpu::Limits {
+        let limits = |most: wgpu::Limits| wgpu::Limits {
             max_storage_buffer_binding_size: limit.min(most.max_storage_buffer_binding_size),
             ..most
-        })
-        .await;
-        exercise(rig, 3 * MIB, 200, 24 * KIB + 4).await;
+        };
+        exercise(rig, limits, 3 * MIB, 400, 12 * KIB + 4).await;
     }
+    rig.assert_took(Route::Gpu);
 }
 
 #[apply(device_test)]
 async fn a_tiny_odd_buffer_limit_bounds_staging_scratch_and_readback_too(rig: &mut Rig) {
-    rig.reopen(|most| wgpu::Limits { max_buffer_size: 20_007, ..most }).await;
-    exercise(rig, 20_004, 40, 1500).await;
+    exercise(rig, |most| wgpu::Limits { max_buffer_size: 20_007, ..most }, 20_004, 40, 1500).await;
 
     let (mut heap, pool) = rig.heap_with_pages(KIB);
     let most = rig.device.limits().max_buffer_size / 4 * 4;

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use test_driver::BufferKind;
 use wgpu_heap::DefragmentationStrategy::Full;
-use wgpu_heap::testing::BufferKind;
 use wgpu_heap::{AllocationDescriptor, Error, Heap, Pool, PoolDescriptor, wgpu};
 
 use crate::fixture::*;
@@ -49,7 +49,7 @@ async fn thousands_of_allocations_share_a_handful_of_buffers(rig: &Rig) {
     let pool = PoolDescriptor { usage: Usages::VERTEX, ..Default::default() };
     let pool = heap.create_pool(&pool).unwrap();
     let all = blocks(&mut heap, pool, 4000, KIB);
-    assert!(created(&mut heap, BufferKind::Page) <= 5);
+    rig.check_counts(|counts| assert!(counts.buffers(BufferKind::Page) <= 5));
     rig.assert_intact(&mut heap, &all).await;
 }
 
@@ -200,22 +200,25 @@ async fn three_short_indices_keep_their_length_and_spare_their_neighbour(rig: &R
 }
 
 #[apply(device_test)]
-async fn index_pools_are_uploaded_cleared_evacuated_and_compacted(rig: &Rig) {
-    for route in ROUTES {
+async fn index_pools_are_uploaded_cleared_evacuated_and_compacted(rig: &mut Rig) {
+    for route in rig.routes() {
+        rig.take_route(route).await;
         let mut heap = rig.heap();
-        heap.force_route(route);
-        let pool = heap.create_pool(&paged(Usages::INDEX, 2 * KIB)).unwrap();
-        let mut live = fragment(&mut heap, pool, 112, 64).await;
+        let pool = heap.create_pool(&paged(Usages::INDEX, 16 * KIB)).unwrap();
+        let mut live = fragment(&mut heap, pool, 896, 64).await;
+        prepare_shader(&mut heap, &mut live).await;
         live.extend((0..8).map(|_| zeros(&mut heap, pool, 64)));
-        live.push(block(&mut heap, pool, 5 * KIB));
+        live.push(block(&mut heap, pool, 20 * KIB));
         assert_eq!(rig.draw_indices(&regions(&heap, &live[..1])).await, live[0].bytes);
         rig.assert_intact(&mut heap, &live).await;
 
+        rig.reset_counts();
         let mut moves = defragment(&mut heap, &strategy(Full)).await.concat();
         live = free_where(&mut heap, live, |position| position % 9 == 0);
         moves.extend(defragment(&mut heap, &strategy(Full)).await.concat());
         let kinds: HashSet<_> = moves.iter().map(|one| one.old_page == one.new_page).collect();
         assert_eq!(kinds.len(), 2, "moves both between pages and within one");
+        rig.assert_took(route);
         live.push(zeros(&mut heap, pool, 256));
         heap.flush();
         let expected: Vec<_> = live.iter().flat_map(|block| block.bytes.clone()).collect();

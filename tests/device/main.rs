@@ -1,5 +1,6 @@
 //! The tests that need a device. Each is one async body, which runs natively on the back end that
 //! `WGPU_BACKEND` names, and under `cargo xtask test-web` on both WebGPU and WebGL2.
+//! `cargo xtask test-driver` runs them on the test driver, with those that need it.
 
 #[cfg(not(target_family = "wasm"))]
 mod driver;
@@ -17,10 +18,12 @@ mod out_of_memory;
 mod readback;
 mod resizing;
 mod rig;
-#[cfg(not(target_family = "wasm"))]
+#[cfg(target_family = "wasm")]
 mod unconfirmed;
 mod upload_routes;
 mod uploads;
+#[cfg(target_family = "wasm")]
+mod uploads_without_staging;
 
 #[cfg(target_family = "wasm")]
 wasm_bindgen_test::wasm_bindgen_test_configure!(run_in_browser);

@@ -8,26 +8,33 @@ use wgpu_heap::{
 };
 
 use crate::fixture::*;
-use crate::rig::{Region, Rig, Usages, apply, device_test};
+use crate::rig::{Region, Rig, Route, Usages, apply, device_test};
 
 #[apply(device_test)]
-async fn contents_survive_whoever_wrote_them(rig: &Rig) {
-    for (route, chosen) in ROUTES.into_iter().zip([Fast, Balanced, Full, Full]) {
+async fn contents_survive_whoever_wrote_them(rig: &mut Rig) {
+    for (route, chosen) in rig
+        .routes()
+        .into_iter()
+        .flat_map(|route| [Fast, Balanced, Full].map(|chosen| (route, chosen)))
+    {
+        rig.take_route(route).await;
         let (mut heap, usage) = (rig.heap(), rig.shader_usage());
-        heap.force_route(route);
-        let pool = heap.create_pool(&paged(usage, 16 * KIB)).unwrap();
-        let mut survivors = fragment(&mut heap, pool, 96, KIB).await;
+        let pool = heap.create_pool(&paged(usage, 64 * KIB)).unwrap();
+        let mut survivors = fragment(&mut heap, pool, 1536, 256).await;
+        prepare_shader(&mut heap, &mut survivors).await;
+        rig.reset_counts();
         let mut encoder = rig.encoder();
-        for trio in survivors.chunks_mut(3) {
+        for trio in survivors.chunks_mut(3).step_by(5) {
             trio[0].rewrite(&mut heap);
             trio[1].rewrite_directly(rig, &heap);
-            trio[2].bytes = unique_bytes(KIB);
+            trio[2].bytes = unique_bytes(256);
             rig.record_write(&mut encoder, (&heap, usage), trio[2].handle, 0, &trio[2].bytes);
         }
         rig.submit(encoder);
 
         defragment(&mut heap, &strategy(chosen)).await;
         assert_eq!(heap.statistics().page_count, 3);
+        rig.assert_took(route);
         rig.assert_intact(&mut heap, &survivors).await;
     }
 }
@@ -106,9 +113,8 @@ async fn no_pass_exceeds_its_byte_limit(rig: &Rig) {
 
 #[apply(device_test)]
 async fn a_block_slides_over_its_own_old_range_through_bounded_scratch(rig: &Rig) {
-    for (route, large) in ROUTES.into_iter().zip([512 * KIB, 2 * MIB + 4, MIB, 3 * MIB - 4 * KIB]) {
+    for large in [512 * KIB, 2 * MIB + 4, MIB, 3 * MIB - 4 * KIB] {
         let (mut heap, pool) = rig.heap_with_pages(large + 512 * KIB);
-        heap.force_route(route);
         let all = [4 * KIB, large, 4 * KIB].map(|size| block(&mut heap, pool, size)).to_vec();
         let survivors = free_where(&mut heap, all, |position| position == 0);
         heap.begin_defragmentation(&strategy(Full)).unwrap();
@@ -127,9 +133,9 @@ async fn a_block_slides_over_its_own_old_range_through_bounded_scratch(rig: &Rig
 }
 
 #[apply(device_test)]
-async fn adjacent_blocks_move_in_one_copy(rig: &Rig) {
+async fn adjacent_blocks_move_in_one_copy(rig: &mut Rig) {
+    rig.take_route(Route::Commands).await;
     let (mut heap, pool) = rig.heap_with_pages(4 * MIB);
-    heap.force_route(wgpu_heap::testing::Route::Commands);
     let [anchor, filler] = [2 * MIB; 2].map(|size| zeros(&mut heap, pool, size));
     let runs = blocks(&mut heap, pool, 1010, KIB);
     let mut survivors = free_where(&mut heap, runs, |position| position % 101 == 100);
@@ -137,28 +143,31 @@ async fn adjacent_blocks_move_in_one_copy(rig: &Rig) {
     settle(&mut heap).await;
     heap.end_frame();
 
-    let before = heap.faults().counters.commands;
+    rig.reset_counts();
     assert_eq!(defragment(&mut heap, &strategy(Fast)).await.concat().len(), 1000);
-    assert_eq!(heap.faults().counters.commands - before, 10);
+    rig.check_counts(|counts| assert_eq!(counts.commands(), 10, "{counts:?}"));
     survivors.push(anchor);
     rig.assert_intact(&mut heap, &survivors).await;
 }
 
 #[apply(device_test)]
-async fn many_small_moves_take_few_commands_where_there_is_compute(rig: &Rig) {
-    let (mut heap, pool) = rig.heap_with_pages(128 * KIB);
-    let all = blocks(&mut heap, pool, 4096, 64);
-    settle(&mut heap).await;
-    // These scattered writes also have WebGPU confirm the buffer that the shader needs.
-    let mut survivors = free_where(&mut heap, all, |position| position % 2 == 0);
-    survivors.iter_mut().for_each(|block| block.rewrite(&mut heap));
-    settle(&mut heap).await;
+async fn many_small_moves_take_few_commands_where_there_is_compute(rig: &mut Rig) {
+    for route in rig.routes() {
+        rig.take_route(route).await;
+        let (mut heap, pool) = rig.heap_with_pages(128 * KIB);
+        let all = blocks(&mut heap, pool, 4096, 64);
+        settle(&mut heap).await;
+        let mut survivors = free_where(&mut heap, all, |position| position % 2 == 0);
+        prepare_shader(&mut heap, &mut survivors).await;
 
-    let before = heap.faults().counters.commands;
-    assert_eq!(defragment(&mut heap, &strategy(Fast)).await.concat().len(), 1024);
-    let commands = heap.faults().counters.commands - before;
-    assert!(if rig.is_webgl2() { commands == 1024 } else { commands <= 4 }, "{commands}");
-    rig.assert_intact(&mut heap, &survivors).await;
+        rig.reset_counts();
+        assert_eq!(defragment(&mut heap, &strategy(Fast)).await.concat().len(), 1024);
+        rig.check_counts(|counts| match route {
+            Route::Commands => assert_eq!(counts.commands(), 1024),
+            _ => assert!(counts.dispatches > 0 && counts.commands() <= 4, "{counts:?}"),
+        });
+        rig.assert_intact(&mut heap, &survivors).await;
+    }
 }
 
 #[apply(device_test)]
@@ -241,7 +250,7 @@ async fn cancelling_in_a_pass_keeps_what_moved(rig: &Rig) {
 }
 
 #[apply(device_test)]
-async fn the_same_calls_give_the_same_layout(rig: &Rig) {
+async fn the_same_calls_give_the_same_layout(rig: &mut Rig) {
     let run = async |mut heap: Heap| {
         let random = &mut fastrand::Rng::with_seed(2);
         let pool = PoolDescriptor { usage: Usages::VERTEX, ..Default::default() };
@@ -260,7 +269,9 @@ async fn the_same_calls_give_the_same_layout(rig: &Rig) {
         }
         heap.snapshot()
     };
-    let mut other_route = rig.heap();
-    other_route.force_route(ROUTES[2]);
-    assert_eq!(run(rig.heap()).await, run(other_route).await);
+    let first = run(rig.heap()).await;
+    for route in rig.routes() {
+        rig.take_route(route).await;
+        assert_eq!(run(rig.heap()).await, first, "{route:?}");
+    }
 }

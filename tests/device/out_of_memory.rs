@@ -1,11 +1,13 @@
-//! Running out of real memory, on Vulkan, in a child process with a limited address space.
+//! Running out of memory on Vulkan: really, in a child process with a limited address space, and
+//! for one page, on the test driver.
 
 use std::process::Command;
 
-use wgpu_heap::Error;
+use test_driver::BufferKind;
+use wgpu_heap::{Error, PoolDescriptor};
 
 use crate::fixture::*;
-use crate::rig::{Platform, Rig};
+use crate::rig::{Platform, Rig, Usages, apply, driver_test};
 
 const TEST: &str = "out_of_memory::gives_an_error_and_harms_no_allocation";
 /// Set in the child.
@@ -57,4 +59,29 @@ async fn exhaust_memory() {
     let retry = heap.allocate(pool, PAGE).unwrap();
     assert_eq!(heap.read(retry, PAGE - 4..).unwrap().await, Ok(vec![0; 4]));
     rig.finish().await;
+}
+
+#[apply(driver_test)]
+async fn a_page_that_fails_at_once_is_tried_again_without_room_to_grow(rig: &Rig) {
+    let mut heap = rig.heap();
+    let pool = PoolDescriptor { usage: Usages::VERTEX, ..Default::default() };
+    let pool = heap.create_pool(&pool).unwrap();
+    rig.monitor().fail_buffer(BufferKind::Page, 0);
+    let live = [block(&mut heap, pool, MIB)];
+    assert_eq!(heap.statistics().reserved_bytes, MIB);
+    rig.assert_intact(&mut heap, &live).await;
+}
+
+#[apply(driver_test)]
+async fn a_page_that_fails_at_once_is_tried_again_if_idle_pages_can_go(rig: &Rig) {
+    let (mut heap, idle) = rig.heap_with_pages(KIB);
+    let freed = blocks(&mut heap, idle, 1, KIB);
+    free_all(&mut heap, freed);
+    heap.end_frame();
+    let pool = heap.create_pool(&paged(Usages::VERTEX, 4 * KIB)).unwrap();
+    rig.monitor().fail_buffer(BufferKind::Page, 0);
+    block(&mut heap, pool, 4 * KIB);
+    assert_eq!(heap.statistics().reserved_bytes, 4 * KIB);
+    rig.monitor().fail_buffer(BufferKind::Page, 0);
+    assert_refused!(heap.allocate(pool, KIB), Error::OutOfMemory { .. });
 }

@@ -1,5 +1,6 @@
 //! Resizing allocations and one-page pools.
 
+use test_driver::BufferKind;
 use wgpu_heap::{AllocationDescriptor, Error, Heap, Pool, PoolDescriptor};
 
 use crate::fixture::*;
@@ -35,15 +36,14 @@ async fn resizing_keeps_the_contents_and_adds_zeros(rig: &Rig) {
 #[apply(device_test)]
 async fn a_resize_that_needs_a_new_buffer_waits_for_its_confirmation(rig: &Rig) {
     let (mut heap, pool) = rig.heap_with_pages(KIB);
-    heap.faults().late = true;
     let mut live = [block(&mut heap, pool, KIB)];
     settle(&mut heap).await;
-    if !rig.is_webgl2() {
+    if rig.is_webgpu() {
         assert_refused!(heap.resize(live[0].handle, 2 * KIB), Error::WouldBlock { .. });
         rig.assert_intact(&mut heap, &live).await;
     }
     assert_eq!(resize(&mut heap, &mut live[0], 2 * KIB).await, 1);
-    assert_eq!(created(&mut heap, wgpu_heap::testing::BufferKind::Page), 2);
+    rig.check_counts(|counts| assert_eq!(counts.buffers(BufferKind::Page), 2));
     rig.assert_intact(&mut heap, &live).await;
 }
 
@@ -89,7 +89,6 @@ async fn a_one_page_pool_grows_and_shrinks_with_its_contents(rig: &Rig) {
 #[apply(device_test)]
 async fn dedicated_buffers_grow_once_their_successors_are_confirmed(rig: &Rig) {
     let (mut heap, pool) = rig.heap_with_pages(4 * KIB);
-    heap.faults().late = true;
     let bytes = unique_bytes(KIB);
     let own =
         AllocationDescriptor { dedicated: true, contents: Some(&bytes), ..Default::default() };
@@ -99,7 +98,7 @@ async fn dedicated_buffers_grow_once_their_successors_are_confirmed(rig: &Rig) {
     for (block, size) in live.iter_mut().zip([2 * KIB, 16 * KIB]) {
         assert_eq!(resize(&mut heap, block, size).await, 1);
     }
-    assert_eq!(created(&mut heap, wgpu_heap::testing::BufferKind::Page), 4);
+    rig.check_counts(|counts| assert_eq!(counts.buffers(BufferKind::Page), 4));
     rig.assert_intact(&mut heap, &live).await;
 }
 

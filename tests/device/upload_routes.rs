@@ -1,32 +1,34 @@
-//! Uploads without compute or without staging, as in browsers, keep their order and take few calls.
+//! Uploads without compute, and uploads in browsers, keep their order and take few calls.
 
-use wgpu_heap::testing::{BufferKind, Route};
-use wgpu_heap::{HeapDescriptor, wgpu};
+use test_driver::BufferKind;
+use wgpu_heap::HeapDescriptor;
 
 use crate::fixture::*;
-use crate::rig::{Rig, Usages, apply, device_test};
+use crate::rig::{Rig, Route, Usages, apply, device_test};
 
 #[apply(device_test)]
 async fn scattered_writes_without_compute_are_staged_together(rig: &mut Rig) {
-    rig.reopen(|_| wgpu::Limits::downlevel_webgl2_defaults()).await;
+    rig.take_route(Route::Commands).await;
     for usage in [Usages::VERTEX, Usages::INDEX] {
         let mut heap = rig.heap();
         let pool = heap.create_pool(&paged(usage, MIB)).unwrap();
         let mut live = [zeros(&mut heap, pool, 128 * KIB)];
         settle(&mut heap).await;
-        let before = heap.faults().counters.staged;
+        rig.reset_counts();
         // This starts a staging buffer that is too small for the others.
         write(&mut heap, &mut live[0], 0, 2 * KIB);
         (20..1024).rev().for_each(|number| write(&mut heap, &mut live[0], number * 128, 100));
         rig.assert_intact(&mut heap, &live).await;
-        let expected = if rig.is_webgpu() { 0 } else { 2 };
-        assert_eq!(heap.faults().counters.staged - before, expected);
+        rig.check_counts(|counts| {
+            let expected = if rig.is_webgpu() { (0, 1005) } else { (2, 0) };
+            assert_eq!((counts.buffers(BufferKind::Staging), counts.queue_writes), expected);
+        });
     }
 }
 
 #[apply(device_test)]
 async fn small_writes_without_compute_land_wherever_their_staging_buffer_ends(rig: &mut Rig) {
-    rig.reopen(|_| wgpu::Limits::downlevel_webgl2_defaults()).await;
+    rig.take_route(Route::Commands).await;
     let (mut heap, pool) = rig.heap_with_pages(MIB);
     let index_pool = heap.create_pool(&paged(Usages::INDEX, 64 * KIB)).unwrap();
     let mut live = [zeros(&mut heap, pool, MIB), zeros(&mut heap, index_pool, 4 * KIB)];
@@ -48,7 +50,7 @@ async fn small_writes_without_compute_land_wherever_their_staging_buffer_ends(ri
 
 #[apply(device_test)]
 async fn small_writes_without_compute_may_exceed_the_largest_staging_buffer(rig: &mut Rig) {
-    rig.reopen(|_| wgpu::Limits::downlevel_webgl2_defaults()).await;
+    rig.take_route(Route::Commands).await;
     let mut heap =
         rig.heap_with(&HeapDescriptor { budget: None, max_pending_upload_bytes: 8 * MIB });
     let pool = heap.create_pool(&paged(Usages::VERTEX, 6 * MIB)).unwrap();
@@ -56,44 +58,6 @@ async fn small_writes_without_compute_may_exceed_the_largest_staging_buffer(rig:
     settle(&mut heap).await;
     (0..6 * 1024).for_each(|number| write(&mut heap, &mut live[0], number * KIB, 900));
     rig.assert_intact(&mut heap, &live).await;
-}
-
-#[apply(device_test)]
-async fn adjacent_uploads_without_staging_share_a_call(rig: &Rig) {
-    for size in [2 * KIB + 4, 8 * KIB, 32 * KIB] {
-        let (mut heap, pool) = rig.heap_with_pages(MIB);
-        heap.force_route(Route::Queue);
-        let live = blocks(&mut heap, pool, 20, size);
-        rig.assert_intact(&mut heap, &live).await;
-        assert!((1..=2).contains(&heap.faults().counters.queued), "{size}");
-    }
-}
-
-#[apply(device_test)]
-async fn neighbours_written_in_any_order_without_staging_share_a_call(rig: &Rig) {
-    let (mut heap, pool) = rig.heap_with_pages(MIB);
-    heap.force_route(Route::Queue);
-    let size = if rig.is_webgpu() { KIB } else { 8 * KIB };
-    let mut live = blocks(&mut heap, pool, 50, size);
-    settle(&mut heap).await;
-    let before = heap.faults().counters.queued;
-    (0..50).for_each(|number| live[number * 7 % 50].rewrite(&mut heap));
-    rig.assert_intact(&mut heap, &live).await;
-    assert_eq!(heap.faults().counters.queued - before, 1);
-}
-
-#[apply(device_test)]
-async fn long_writes_to_an_unconfirmed_page_wait_as_far_as_the_arena_may_grow(rig: &Rig) {
-    for max_pending_upload_bytes in [4 * MIB, 100 * KIB] {
-        let mut heap = rig.heap_with(&HeapDescriptor { budget: None, max_pending_upload_bytes });
-        heap.faults().late = true;
-        let pool = heap.create_pool(&paged(Usages::VERTEX, MIB)).unwrap();
-        let live = blocks(&mut heap, pool, 2, 200 * KIB);
-        let waited = heap.faults().counters.queued == 0;
-        assert_eq!(waited, max_pending_upload_bytes == 4 * MIB || rig.is_webgl2());
-        assert!(heap.statistics().arena_bytes <= max_pending_upload_bytes + 64 * KIB);
-        rig.assert_intact(&mut heap, &live).await;
-    }
 }
 
 #[cfg(target_family = "wasm")]
@@ -121,25 +85,8 @@ async fn a_browser_sends_a_batch_before_it_reaches_the_limit(rig: &Rig) {
 }
 
 #[apply(device_test)]
-async fn staging_that_was_refused_is_asked_for_again_only_in_the_next_batch(rig: &Rig) {
-    let (mut heap, pool) = rig.heap_with_pages(MIB);
-    let mut live = [zeros(&mut heap, pool, MIB)];
-    settle(&mut heap).await;
-    heap.trim();
-    heap.force_route(Route::Commands);
-    heap.faults().fail = Some((BufferKind::Staging, 0));
-    for batch in 0..2 {
-        let before = created(&mut heap, BufferKind::Staging);
-        (0..5).for_each(|number| write(&mut heap, &mut live[0], number * 11 * KIB, 12 * KIB));
-        rig.assert_intact(&mut heap, &live).await;
-        let attempts = created(&mut heap, BufferKind::Staging) - before;
-        assert_eq!(attempts, u64::from(!rig.is_webgpu()), "batch {batch}");
-    }
-}
-
-#[apply(device_test)]
 async fn writes_of_all_sizes_keep_their_order_through_a_burst_of_batches(rig: &mut Rig) {
-    rig.reopen(|_| wgpu::Limits::downlevel_webgl2_defaults()).await;
+    rig.take_route(Route::Commands).await;
     for max_pending_upload_bytes in [100 * KIB, HeapDescriptor::default().max_pending_upload_bytes]
     {
         let mut heap = rig.heap_with(&HeapDescriptor { budget: None, max_pending_upload_bytes });
@@ -148,14 +95,16 @@ async fn writes_of_all_sizes_keep_their_order_through_a_burst_of_batches(rig: &m
         settle(&mut heap).await;
         // Nothing is awaited, so a browser gets no staging back, and runs out of it.
         let random = &mut fastrand::Rng::with_seed(1);
+        let mut written = 0;
         for window in (0..16 * MIB).step_by(4 * KIB as usize) {
             let longest = 1 << random.u64(2..15);
             let (offset, length) =
                 (window + 4 * random.u64(..16 * KIB), 4 * random.u64(1..longest));
             write(&mut heap, &mut live[0], offset, length);
+            written += length;
         }
         assert!(heap.statistics().staging_bytes <= 2 * max_pending_upload_bytes + 9 * MIB);
-        assert!(!rig.is_webgl2() || heap.faults().counters.queued > 0);
+        assert!(written > 10 * MIB, "the lower limit leaves room to stage all {written} bytes");
         rig.assert_intact(&mut heap, &live).await;
     }
 }

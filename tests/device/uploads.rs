@@ -1,10 +1,10 @@
 //! Writes land in call order, cost few commands, and go through bounded memory.
 
-use wgpu_heap::testing::{BufferKind, Route};
+use test_driver::BufferKind;
 use wgpu_heap::{Heap, HeapDescriptor};
 
 use crate::fixture::*;
-use crate::rig::{Rig, Usages, apply, device_test};
+use crate::rig::{Rig, Route, Usages, apply, device_test, monitored_test};
 
 /// The memory that uploads hold on to.
 fn upload_memory(heap: &Heap) -> u64 {
@@ -12,10 +12,10 @@ fn upload_memory(heap: &Heap) -> u64 {
 }
 
 #[apply(device_test)]
-async fn overlapping_small_writes_of_one_batch_do_not_race(rig: &Rig) {
-    for route in ROUTES {
+async fn overlapping_small_writes_of_one_batch_do_not_race(rig: &mut Rig) {
+    for route in rig.routes() {
+        rig.take_route(route).await;
         let (mut heap, pool) = rig.heap_with_pages(64 * KIB);
-        heap.force_route(route);
         let mut target = zeros(&mut heap, pool, 64 * KIB);
         let random = &mut fastrand::Rng::with_seed(1);
         for _ in 0..3 {
@@ -25,25 +25,30 @@ async fn overlapping_small_writes_of_one_batch_do_not_race(rig: &Rig) {
             }
             rig.assert_intact(&mut heap, std::slice::from_ref(&target)).await;
         }
+        rig.assert_took(route);
     }
 }
 
 #[apply(device_test)]
-async fn a_large_write_neither_overtakes_nor_buries_small_ones(rig: &Rig) {
-    for route in ROUTES {
+async fn a_large_write_neither_overtakes_nor_buries_small_ones(rig: &mut Rig) {
+    for route in rig.routes() {
+        rig.take_route(route).await;
         let (mut heap, pool) = rig.heap_with_pages(MIB);
-        heap.force_route(route);
         let mut target = zeros(&mut heap, pool, MIB);
-        // On WebGPU, the page is unconfirmed in the first round.
-        for _ in 0..2 {
-            write(&mut heap, &mut target, 0, 16);
-            write(&mut heap, &mut target, 1000, 16);
+        // On WebGPU, the page is unconfirmed in the first round, and the shader's buffer in the next.
+        for _ in 0..3 {
+            // Each series has enough writes for a dispatch, both under the large ones and beyond.
+            let series = |heap: &mut Heap, target: &mut Block, start| {
+                (0..400).for_each(|number| write(heap, target, start + number * 2 * KIB, 16));
+            };
+            series(&mut heap, &mut target, 0);
             write(&mut heap, &mut target, 8, 256 * KIB);
-            write(&mut heap, &mut target, 2000, 16);
+            series(&mut heap, &mut target, 1000);
             write(&mut heap, &mut target, 128 * KIB, 256 * KIB);
             write(&mut heap, &mut target, 384 * KIB - 8, 16);
             rig.assert_intact(&mut heap, std::slice::from_ref(&target)).await;
         }
+        rig.assert_took(route);
     }
 }
 
@@ -81,9 +86,8 @@ async fn ten_thousand_writes_a_frame_merge_and_reuse_their_staging(rig: &Rig) {
     let (mut heap, pool) = rig.heap_with_pages(4 * MIB);
     let mut all = blocks(&mut heap, pool, 10_000, 256);
     settle(&mut heap).await;
-    let mut warm = None;
+    rig.reset_counts();
     for frame in 0..100 {
-        let before = heap.faults().counters.commands;
         heap.write(all[frame].handle, 0, &[0u8; 256]).unwrap();
         for block in &mut all {
             block.bytes[frame] ^= 0xff;
@@ -91,11 +95,10 @@ async fn ten_thousand_writes_a_frame_merge_and_reuse_their_staging(rig: &Rig) {
         }
         heap.flush().await;
         heap.end_frame();
-        assert!(heap.faults().counters.commands - before <= 4);
-        let buffers = created(&mut heap, BufferKind::Staging);
-        if frame >= 3 {
-            assert_eq!(*warm.get_or_insert(buffers), buffers);
-        }
+        rig.check_counts(|counts| {
+            let created = counts.buffers(BufferKind::Staging) + counts.buffers(BufferKind::Table);
+            assert!(counts.commands() <= 4 && (frame < 3 || created == 0), "{frame}: {counts:?}");
+        });
     }
     rig.assert_intact(&mut heap, &all).await;
 }
@@ -140,18 +143,21 @@ async fn uploads_past_the_limit_flush_themselves_within_bounded_memory(rig: &Rig
     rig.assert_intact(&mut heap, &all).await;
 }
 
-#[apply(device_test)]
-async fn scattered_writes_that_overflow_one_dispatch_all_land(rig: &Rig) {
-    let (mut heap, pool) = rig.heap_with_pages(8 * MIB);
-    heap.force_route(Route::Compute { lanes: 32 });
-    // Unconfirmed staging leaves the ranges to `write_buffer`, which overtakes earlier dispatches.
-    heap.faults().late = true;
-    let mut target = zeros(&mut heap, pool, 8 * MIB);
-    for count in [1, 1, 8000] {
-        (0..count).rev().for_each(|number| write(&mut heap, &mut target, number * KIB, 400));
-        heap.flush().await;
+#[apply(monitored_test)]
+async fn scattered_writes_that_overflow_one_dispatch_all_land(rig: &mut Rig) {
+    for route in [Route::Software, Route::Gpu] {
+        rig.take_route(route).await;
+        let (mut heap, pool) = rig.heap_with_pages(8 * MIB);
+        let mut target = zeros(&mut heap, pool, 8 * MIB);
+        // On WebGPU, the first two rounds have the page and the shader's buffer confirmed.
+        for count in [1, 200, 16_000] {
+            rig.reset_counts();
+            (0..count).rev().for_each(|number| write(&mut heap, &mut target, number * 512, 240));
+            heap.flush().await;
+        }
+        assert!(rig.monitor().counts().dispatches > 1, "{route:?}");
+        rig.assert_intact(&mut heap, &[target]).await;
     }
-    rig.assert_intact(&mut heap, &[target]).await;
 }
 
 #[apply(device_test)]
@@ -191,15 +197,12 @@ async fn adjacent_uploads_of_any_length_merge(rig: &Rig) {
         let (mut heap, pool) = rig.heap_with_pages(2 * MIB);
         let mut all = vec![block(&mut heap, pool, 4)];
         settle(&mut heap).await;
-        let before = heap.faults().counters.commands;
+        rig.reset_counts();
         all.extend(blocks(&mut heap, pool, 200, size));
         rig.assert_intact(&mut heap, &all).await;
-        let commands = heap.faults().counters.commands - before;
         // A run ends with its staging buffer, whose size depends on what the GPU has given back.
-        assert!(
-            commands <= 2 + 200 * size / (32 * KIB),
-            "{commands} commands for {size} bytes each"
-        );
+        let most = 2 + 200 * size / (32 * KIB);
+        rig.check_counts(|counts| assert!(counts.commands() <= most, "{size}: {counts:?}"));
     }
 }
 

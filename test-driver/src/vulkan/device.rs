@@ -60,10 +60,7 @@ impl Device {
     ///
     /// The pointers in `submit` must be valid.
     unsafe fn note_submit(&self, submit: &vk::SubmitInfo) {
-        self.count(|counts| {
-            counts.submits += 1;
-            counts.largest_submit = counts.largest_submit.max(submit.command_buffer_count.into());
-        });
+        self.count(|counts| counts.add_submit(submit.command_buffer_count));
         // SAFETY: Each structure in the chain starts with its type, and the arrays have the lengths
         // that are given beside them.
         unsafe {
@@ -74,7 +71,8 @@ impl Device {
                 let info = &*std::ptr::from_ref(link).cast::<vk::TimelineSemaphoreSubmitInfo>();
                 for index in 0..info.signal_semaphore_value_count as usize {
                     // wgpu gives its binary semaphores the largest value.
-                    if let value @ ..u64::MAX = *info.p_signal_semaphore_values.add(index) {
+                    let value = *info.p_signal_semaphore_values.add(index);
+                    if value != u64::MAX {
                         self.timeline.get_or_init(|| *submit.p_signal_semaphores.add(index));
                         self.driver.state().submitted = value;
                     }

@@ -11,9 +11,9 @@ mod steps;
 
 use script::{Conditions, Setup, Step};
 use state::Model;
-use wgpu_heap::testing::Route;
+use test_driver::BufferKind;
 
-use crate::rig::{Rig, apply, device_test};
+use crate::rig::{Rig, Route, apply, device_test, monitored_test};
 
 const MAX_STEPS: usize = 250;
 
@@ -40,8 +40,8 @@ async fn explore(rig: &Rig, conditions: Conditions, seed: u64) {
         ..Default::default()
     });
     let random = || any::<u64>().no_shrink().prop_map(fastrand::Rng::with_seed);
-    let setup = random().prop_map(|mut random| Setup::random(&mut random));
-    let step = random().prop_map(|mut random| Step::random(&mut random));
+    let setup = random().prop_map(move |mut random| Setup::random(&mut random, conditions));
+    let step = random().prop_map(move |mut random| Step::random(&mut random, conditions));
     let scripts = (setup, prop::collection::vec(step, 0..MAX_STEPS));
     let outcome = TestRunner::new(config).run(&scripts, |(setup, steps)| {
         // A failed case may have left some behind.
@@ -55,16 +55,25 @@ async fn explore(rig: &Rig, conditions: Conditions, seed: u64) {
 #[cfg(target_family = "wasm")]
 async fn explore(rig: &Rig, conditions: Conditions, seed: u64) {
     let random = &mut fastrand::Rng::with_seed(seed);
-    for _ in 0..4 {
-        let setup = Setup::random(random);
-        let steps: Vec<_> = (0..MAX_STEPS).map(|_| Step::random(random)).collect();
+    for _ in 0..8 {
+        let setup = Setup::random(random, conditions);
+        let steps: Vec<_> = (0..MAX_STEPS).map(|_| Step::random(random, conditions)).collect();
         wasm_bindgen_test::console_log!("{setup:?}");
         play(rig, conditions, &setup, &steps).await;
     }
 }
 
-fn forcing(route: Route) -> Conditions {
-    Conditions { route: Some(route), ..Default::default() }
+/// Explores on a device that takes `route`, and checks that the scripts do reach it.
+async fn explore_route(rig: &mut Rig, route: Route, failing: bool, seed: u64) {
+    let conditions = Conditions { failing, crowded: route != Route::Commands };
+    rig.take_route(route).await;
+    explore(rig, conditions, seed).await;
+    rig.check_counts(|counts| {
+        let dispatches = if route == Route::Commands { 0..=0 } else { 10..=u64::MAX };
+        assert!(dispatches.contains(&counts.dispatches), "{counts:?}");
+        assert_eq!(counts.failed_buffers > 0, failing);
+        assert_eq!(counts.buffers(BufferKind::Staging) == 0, rig.is_webgpu());
+    });
 }
 
 #[apply(device_test)]
@@ -73,37 +82,31 @@ async fn holds_on_the_routes_that_the_heap_picks(rig: &Rig) {
 }
 
 #[apply(device_test)]
-async fn holds_with_a_command_for_each_range(rig: &Rig) {
-    explore(rig, forcing(Route::Commands), 2).await;
+async fn holds_with_a_command_for_each_range(rig: &mut Rig) {
+    explore_route(rig, Route::Commands, false, 2).await;
 }
 
-#[apply(device_test)]
-async fn holds_with_uploads_through_the_queue(rig: &Rig) {
-    explore(rig, forcing(Route::Queue), 3).await;
+#[apply(monitored_test)]
+async fn holds_with_one_invocation_for_each_range(rig: &mut Rig) {
+    explore_route(rig, Route::Software, false, 4).await;
 }
 
-#[apply(device_test)]
-async fn holds_with_one_invocation_for_each_range(rig: &Rig) {
-    explore(rig, forcing(Route::Compute { lanes: 1 }), 4).await;
+#[apply(monitored_test)]
+async fn holds_with_many_invocations_for_each_range(rig: &mut Rig) {
+    explore_route(rig, Route::Gpu, false, 5).await;
 }
 
-#[apply(device_test)]
-async fn holds_with_many_invocations_for_each_range(rig: &Rig) {
-    explore(rig, forcing(Route::Compute { lanes: 32 }), 5).await;
+#[apply(monitored_test)]
+async fn holds_when_buffers_fail_on_a_software_adapter(rig: &mut Rig) {
+    explore_route(rig, Route::Software, true, 7).await;
 }
 
-#[apply(device_test)]
-async fn holds_when_buffers_are_confirmed_late(rig: &Rig) {
-    explore(rig, Conditions { late: true, ..Default::default() }, 6).await;
+#[apply(monitored_test)]
+async fn holds_when_buffers_fail_on_a_gpu(rig: &mut Rig) {
+    explore_route(rig, Route::Gpu, true, 8).await;
 }
 
-#[apply(device_test)]
-async fn holds_when_buffers_fail(rig: &Rig) {
-    explore(rig, Conditions { failing: true, ..Default::default() }, 7).await;
-}
-
-#[apply(device_test)]
-async fn holds_when_buffers_fail_late(rig: &Rig) {
-    let route = Some(Route::Compute { lanes: 1 });
-    explore(rig, Conditions { route, late: true, failing: true }, 8).await;
+#[apply(monitored_test)]
+async fn holds_when_buffers_fail_among_small_pages(rig: &mut Rig) {
+    explore_route(rig, Route::Commands, true, 6).await;
 }

@@ -4,16 +4,16 @@
 //! meaningful when shrinking removes the steps before it.
 
 use fastrand::Rng;
-use wgpu_heap::testing::{BufferKind, Route};
+use test_driver::BufferKind;
 use wgpu_heap::{DefragmentationDescriptor, DefragmentationStrategy, HeapDescriptor, Reuse};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Conditions {
-    pub route: Option<Route>,
-    /// Whether buffers are confirmed late, as on WebGPU.
-    pub late: bool,
     /// Whether [`Step::Fail`] has an effect.
     pub failing: bool,
+    /// Whether pages and batches are large, and many steps are on hundreds of small allocations.
+    /// A heap uses the scatter shader only for such batches.
+    pub crowded: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -177,12 +177,19 @@ pub fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
 }
 
 impl Setup {
-    pub fn random(random: &mut Rng) -> Self {
-        let heap = HeapDescriptor {
+    pub fn random(random: &mut Rng, conditions: Conditions) -> Self {
+        let mut heap = HeapDescriptor {
             budget: pick(random, &[None, None, Some(192 << 10), Some(1 << 20)]),
             max_pending_upload_bytes: pick(random, &[16 << 20, 16 << 20, 40_000, 1000, 0]),
         };
-        Self { heap, pools: (0..random.u32(1..4)).map(|_| PoolSetup::random(random)).collect() }
+        let mut pools: Vec<_> = (0..random.u32(1..4)).map(|_| PoolSetup::random(random)).collect();
+        if conditions.crowded {
+            heap.max_pending_upload_bytes = heap.max_pending_upload_bytes.max(40_000);
+            pools
+                .iter_mut()
+                .for_each(|pool| pool.page_size = pool.page_size.map(|size| size.max(64 << 10)));
+        }
+        Self { heap, pools }
     }
 }
 
@@ -215,13 +222,17 @@ impl Limits {
 }
 
 impl Step {
-    pub fn random(random: &mut Rng) -> Self {
-        use BufferKind::{Page, Readback, Scratch, Staging};
+    pub fn random(random: &mut Rng, conditions: Conditions) -> Self {
+        use BufferKind::{Page, Readback, Scratch, Staging, Table};
         use Filling::{Direct, Elements, Half, Nothing, Whole};
 
         let (seed, which, pool) = (random.u64(..1000), random.usize(..1000), random.usize(..6));
-        let (count, max_size) =
-            pick(random, &[(1, 8), (1, 90_000), (3, 9000), (8, 1500), (20, 600), (50, 100)]);
+        let (count, max_size) = match conditions.crowded && random.u32(..3) == 0 {
+            true => (400, 60),
+            false => {
+                pick(random, &[(1, 8), (1, 90_000), (3, 9000), (8, 1500), (20, 600), (50, 100)])
+            }
+        };
         let size = random.u64(..=max_size);
         match random.u32(..100) {
             0..18 => {
@@ -235,7 +246,7 @@ impl Step {
                 let other = pick(random, &[Writer::Queue, Writer::Gpu]);
                 let (writer, count) =
                     pick(random, &[(writer, count), (writer, 4), (other, 1), (other, 3)]);
-                Self::Write { writer, which, spread: pick(random, &[1, 3, 100]), count, seed }
+                Self::Write { writer, which, spread: pick(random, &[1, 3, 100, 1000]), count, seed }
             }
             45..51 => {
                 let reader = pick(random, &[Reader::Heap, Reader::HeapInEncoder, Reader::Gpu]);
@@ -261,7 +272,7 @@ impl Step {
             92..94 => Self::Cancel,
             94 => Self::Inspect { limits: Limits::random(random) },
             95..98 => {
-                let kind = pick(random, &[Page, Page, Scratch, Staging, Readback]);
+                let kind = pick(random, &[Page, Page, Scratch, Staging, Table, Readback]);
                 Self::Fail { kind, after: pick(random, &[0, 0, 1, 2]) }
             }
             _ => Self::Verify,

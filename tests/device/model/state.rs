@@ -121,8 +121,10 @@ impl Recording {
 impl<'a> Model<'a> {
     pub fn new(rig: &'a Rig, conditions: Conditions, setup: &Setup) -> Self {
         let mut heap = rig.heap_with(&setup.heap);
-        conditions.route.into_iter().for_each(|route| heap.force_route(route));
-        heap.faults().late = conditions.late;
+        if conditions.failing {
+            // The previous run may have left one planned.
+            rig.monitor().cancel_failure();
+        }
         Self {
             rig,
             conditions,
@@ -143,7 +145,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn confirms_late(&self) -> bool {
-        self.conditions.late || self.rig.is_webgpu()
+        self.rig.is_webgpu()
     }
 
     pub fn place_of(&self, allocation: Allocation) -> (PageId, u64) {

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use support::pattern;
-use wgpu_heap::testing::BufferKind;
+use test_driver::BufferKind;
 use wgpu_heap::{AllocationDescriptor, DetailedStatistics, Error};
 
 use super::contents::Contents;
@@ -78,9 +78,10 @@ impl Model<'_> {
             Step::Advance { limits } => self.advance(limits).await,
             Step::Finish { limits } => self.finish(limits).await,
             Step::Cancel => self.cancel(),
-            Step::Fail { kind, after } => {
-                self.heap.faults().fail = self.conditions.failing.then_some((kind, after));
+            Step::Fail { kind, after } if self.conditions.failing => {
+                self.rig.monitor().fail_buffer(kind, after);
             }
+            Step::Fail { .. } => {}
             Step::Inspect { limits } => self.inspect(limits),
             Step::Verify => self.verify().await,
         }
@@ -202,6 +203,7 @@ impl Model<'_> {
                     self.flush();
                 }
                 let at = self.heap.locate(handle).unwrap();
+                let _own = self.rig.unmonitored();
                 self.rig.queue.write_buffer(at.buffer, at.offset + offset, &data);
                 return contents.write(offset, &data);
             }
@@ -212,7 +214,9 @@ impl Model<'_> {
                 return self.recording.commands.push((contents, Command::Write(offset, data)));
             }
         };
-        if self.is_writable(pool, &result) {
+        let is_refused =
+            self.conditions.failing && matches!(result, Err(Error::OutOfMemory { .. }));
+        if !is_refused && self.is_writable(pool, &result) {
             result.unwrap();
             contents.write(offset, &data);
             self.staged.insert(handle);
@@ -226,7 +230,8 @@ impl Model<'_> {
         let start = random.u64(..=settings.size / 2);
         let range = start..random.u64(start..=settings.size);
         let index_only = self.rig.is_index_only(&region.buffer);
-        let doomed = matches!(self.heap.faults().fail, Some((BufferKind::Readback, 0)));
+        let doomed = self.conditions.failing
+            && self.rig.monitor().planned_failure() == Some((BufferKind::Readback, 0));
         let result = match reader {
             // A buffer that fails late takes the encoder that it is in down with it.
             Reader::HeapInEncoder if doomed && self.confirms_late() => return,

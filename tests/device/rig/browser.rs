@@ -1,11 +1,14 @@
 //! The two back ends of a browser.
 
-use web_sys::wasm_bindgen::JsCast;
+use test_driver::Monitor;
+use wasm_bindgen::JsCast;
 use web_sys::{OffscreenCanvas, WebGl2RenderingContext};
 use wgpu_heap::wgpu;
 
+use super::{Route, webgpu};
+
 pub enum Platform {
-    WebGpu,
+    WebGpu(Monitor, Route),
     WebGl2(OffscreenCanvas),
 }
 
@@ -13,7 +16,7 @@ impl Platform {
     pub const POLL: wgpu::PollType = wgpu::PollType::Poll;
 
     pub fn webgpu() -> Self {
-        Self::WebGpu
+        Self::WebGpu(Monitor::default(), Route::Software)
     }
 
     pub fn webgl2() -> Self {
@@ -21,16 +24,19 @@ impl Platform {
     }
 
     /// The same back end, for another device.
-    pub fn renewed(&self) -> Self {
+    pub fn renewed(&self, route: Option<Route>) -> Self {
         match self {
-            Self::WebGpu => Self::WebGpu,
+            Self::WebGpu(..) => Self::WebGpu(Monitor::default(), route.unwrap_or(Route::Software)),
             Self::WebGl2(_) => Self::webgl2(),
         }
     }
 
     pub async fn adapter(&self) -> wgpu::Adapter {
         let (backend, canvas) = match self {
-            Self::WebGpu => (wgpu::Backend::BrowserWebGpu, None),
+            Self::WebGpu(_, route) => {
+                webgpu::pose(*route != Route::Gpu);
+                (wgpu::Backend::BrowserWebGpu, None)
+            }
             Self::WebGl2(canvas) => (wgpu::Backend::Gl, Some(canvas.clone())),
         };
         let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
@@ -50,10 +56,18 @@ impl Platform {
         adapter
     }
 
-    pub fn attach(&self, _: &wgpu::Device, _: &wgpu::Queue) {}
+    pub fn attach(&self, device: &wgpu::Device) {
+        if let Self::WebGpu(monitor, route) = self {
+            webgpu::attach(device, monitor, *route != Route::Commands);
+        }
+    }
 
-    pub fn monitor(&self) -> Option<&test_driver::Monitor> {
-        None
+    /// WebGL2 has none, as it is not told what a buffer is for and reports no lack of memory.
+    pub fn monitor(&self) -> Option<&Monitor> {
+        match self {
+            Self::WebGpu(monitor, _) => Some(monitor),
+            Self::WebGl2(_) => None,
+        }
     }
 
     /// Returns whether the device can finish its work, which it always can in a browser.

@@ -103,6 +103,7 @@ impl Rig {
     /// The bytes of the regions, one after another, found by drawing each 16-bit index to a pixel
     /// of its own. WebGL2 skips the index `u16::MAX`, which is what that pixel then holds.
     pub async fn draw_indices(&self, regions: &[Region]) -> Vec<u8> {
+        let _own = self.unmonitored();
         let count = regions.iter().map(|region| region.size as usize / 2).sum();
         if count == 0 {
             return Vec::new();

@@ -12,6 +12,17 @@ macro_rules! driver_test {
     ($($test:tt)*) => { $crate::rig::test_on! { [driver] $($test)* } };
 }
 
+/// Runs where there is a monitor: on the test driver, and on WebGPU.
+macro_rules! monitored_test {
+    ($($test:tt)*) => { $crate::rig::test_on! { [driver webgpu] $($test)* } };
+}
+
+/// Runs on WebGPU, which alone confirms buffers late and uploads without staging.
+#[cfg(target_family = "wasm")]
+macro_rules! webgpu_test {
+    ($($test:tt)*) => { $crate::rig::test_on! { [webgpu] $($test)* } };
+}
+
 macro_rules! test_on {
     (
         [$($platform:ident)*]
@@ -58,4 +69,6 @@ macro_rules! test_on {
 
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use driver_test;
-pub(crate) use {device_test, test_on};
+#[cfg(target_family = "wasm")]
+pub(crate) use webgpu_test;
+pub(crate) use {device_test, monitored_test, test_on};

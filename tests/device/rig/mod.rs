@@ -8,6 +8,9 @@ mod macros;
 #[cfg(not(target_family = "wasm"))]
 mod native;
 mod reading;
+mod routes;
+#[cfg(target_family = "wasm")]
+mod webgpu;
 mod writing;
 
 use std::cell::OnceCell;
@@ -20,6 +23,7 @@ pub(crate) use macros::*;
 #[cfg(not(target_family = "wasm"))]
 pub use native::Platform;
 pub use reading::Region;
+pub use routes::Route;
 use test_driver::{Monitor, Pause};
 pub use wgpu::BufferUsages as Usages;
 use wgpu_heap::{Heap, HeapDescriptor, wgpu};
@@ -47,7 +51,7 @@ impl Rig {
         let required_limits = limits(adapter.limits());
         let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
         let (device, queue) = adapter.request_device(&descriptor).await.expect("a device");
-        platform.attach(&device, &queue);
+        platform.attach(&device);
         // wgpu creates buffers and pipelines of its own with the device.
         platform.monitor().map(Monitor::take_counts);
         let errors = Arc::<Mutex<Vec<String>>>::default();
@@ -62,7 +66,17 @@ impl Rig {
     /// Finishes with this device, and goes on with a new one.
     pub async fn reopen(&mut self, limits: impl FnOnce(wgpu::Limits) -> wgpu::Limits) {
         self.finish().await;
-        *self = Self::open(self.platform.renewed(), limits).await;
+        *self = Self::open(self.platform.renewed(None), limits).await;
+    }
+
+    /// Like [`reopen`](Self::reopen), with an adapter that poses as `route` needs, where it can.
+    pub async fn reopen_on(
+        &mut self,
+        route: Route,
+        limits: impl FnOnce(wgpu::Limits) -> wgpu::Limits,
+    ) {
+        self.finish().await;
+        *self = Self::open(self.platform.renewed(Some(route)), limits).await;
     }
 
     /// Fails the test if the device has raised an error, and gives the device up.

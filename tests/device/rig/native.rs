@@ -3,6 +3,8 @@
 use test_driver::{DeviceType, Driver, Monitor};
 use wgpu_heap::wgpu;
 
+use super::Route;
+
 pub struct Platform {
     pub(super) driver: Option<Driver>,
 }
@@ -20,12 +22,14 @@ impl Platform {
     }
 
     /// The same back end, for another device.
-    pub fn renewed(&self) -> Self {
-        Self::native()
+    pub fn renewed(&self, route: Option<Route>) -> Self {
+        let is_software = route == Some(Route::Software);
+        let device_type = if is_software { DeviceType::Cpu } else { DeviceType::DiscreteGpu };
+        Self { driver: self.driver.is_some().then(|| Driver::for_next_device(device_type)) }
     }
 
     /// The driver has attached itself already.
-    pub fn attach(&self, _: &wgpu::Device, _: &wgpu::Queue) {}
+    pub fn attach(&self, _: &wgpu::Device) {}
 
     pub fn monitor(&self) -> Option<&Monitor> {
         self.driver.as_ref().map(Driver::monitor)

@@ -1,0 +1,48 @@
+//! On WebGPU, uploads go through `write_buffer`, in few calls.
+
+use wgpu_heap::HeapDescriptor;
+
+use crate::fixture::*;
+use crate::rig::{Rig, Route, Usages, apply, webgpu_test};
+
+#[apply(webgpu_test)]
+async fn adjacent_uploads_share_a_call(rig: &mut Rig) {
+    for route in rig.routes() {
+        rig.take_route(route).await;
+        for size in [2 * KIB + 4, 8 * KIB, 32 * KIB] {
+            let (mut heap, pool) = rig.heap_with_pages(MIB);
+            let live = blocks(&mut heap, pool, 20, size);
+            rig.assert_intact(&mut heap, &live).await;
+            let calls = rig.monitor().take_counts().queue_writes;
+            assert!((1..=2).contains(&calls), "{route:?}: {calls} calls for {size} bytes each");
+        }
+    }
+}
+
+#[apply(webgpu_test)]
+async fn neighbours_written_in_any_order_share_a_call(rig: &mut Rig) {
+    for (route, size) in [(Route::Software, KIB), (Route::Gpu, 8 * KIB)] {
+        rig.take_route(route).await;
+        let (mut heap, pool) = rig.heap_with_pages(MIB);
+        let mut live = blocks(&mut heap, pool, 50, size);
+        settle(&mut heap).await;
+        rig.reset_counts();
+        (0..50).for_each(|number| live[number * 7 % 50].rewrite(&mut heap));
+        rig.assert_intact(&mut heap, &live).await;
+        assert_eq!(rig.monitor().counts().queue_writes, 1, "{route:?}");
+    }
+}
+
+#[apply(webgpu_test)]
+async fn long_writes_to_an_unconfirmed_page_wait_as_far_as_the_arena_may_grow(rig: &Rig) {
+    for max_pending_upload_bytes in [4 * MIB, 100 * KIB] {
+        let mut heap = rig.heap_with(&HeapDescriptor { budget: None, max_pending_upload_bytes });
+        let pool = heap.create_pool(&paged(Usages::VERTEX, MIB)).unwrap();
+        rig.reset_counts();
+        let live = blocks(&mut heap, pool, 2, 200 * KIB);
+        let waited = rig.monitor().counts().queue_writes == 0;
+        assert_eq!(waited, max_pending_upload_bytes == 4 * MIB);
+        assert!(heap.statistics().arena_bytes <= max_pending_upload_bytes + 64 * KIB);
+        rig.assert_intact(&mut heap, &live).await;
+    }
+}
