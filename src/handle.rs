@@ -1,7 +1,5 @@
 //! The names of pools, pages and allocations.
 
-use slotmap::Key;
-
 /// A set of pages with one usage. Made by `create_pool`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Pool(u64);
@@ -45,15 +43,11 @@ impl Allocation {
     }
 }
 
-slotmap::new_key_type! {
-    pub(crate) struct PageKey;
-}
-
 /// One buffer of a pool. An id is never used for another page, so it is a safe cache key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PageId {
     pub(crate) pool: Pool,
-    pub(crate) key: PageKey,
+    pub(crate) number: u64,
 }
 
 impl PageId {
@@ -64,6 +58,6 @@ impl PageId {
 
     /// The number under which a snapshot lists it. Unique within its pool.
     pub fn number(self) -> u64 {
-        self.key.data().as_ffi()
+        self.number
     }
 }

@@ -6,6 +6,7 @@
 #[allow(unsafe_code)]
 mod arena;
 mod backing;
+mod core;
 mod descriptor;
 mod error;
 #[cfg(feature = "gpu")]
@@ -13,8 +14,13 @@ mod gpu;
 mod handle;
 #[cfg(feature = "gpu")]
 mod heap;
+mod layout;
+mod planner;
+mod policy;
 mod report;
+mod snapshot;
 mod span;
+mod statistics;
 #[cfg(feature = "gpu")]
 mod version;
 mod virtual_heap;
@@ -35,10 +41,10 @@ pub use handle::{Allocation, PageId, Pool};
 #[cfg(feature = "gpu")]
 pub use heap::{DefragmentationPass, Heap, Location, OwnedAllocation};
 pub use report::{DefragmentationReport, FrameReport, Leftover, LeftoverReason, Move, MoveReport};
+pub use snapshot::{AllocationSnapshot, PageSnapshot, PoolSnapshot, Snapshot};
+pub use statistics::{DetailedStatistics, Occupancy, PoolOccupancy, Statistics};
 #[cfg(feature = "gpu")]
 pub use version::wgpu;
-pub use virtual_heap::snapshot::{AllocationSnapshot, PageSnapshot, PoolSnapshot, Snapshot};
-pub use virtual_heap::statistics::{DetailedStatistics, Occupancy, PoolOccupancy, Statistics};
 pub use virtual_heap::{VirtualHeap, VirtualLocation};
 
 #[cfg(all(doctest, feature = "gpu"))]

@@ -77,18 +77,13 @@ impl Faults {
 
 #[doc(hidden)]
 impl Heap {
-    /// Panics if a structural invariant is broken.
-    pub fn check(&self) {
-        self.layout.check();
-    }
-
     pub fn faults(&mut self) -> &mut Faults {
-        &mut self.gpu.transfer.factory.faults
+        &mut self.core.backing_mut().transfer.factory.faults
     }
 
     /// Takes one route wherever the device allows it. Only for a heap that has done no transfers.
     pub fn force_route(&mut self, route: Route) {
-        let transfer = &mut self.gpu.transfer;
+        let transfer = &mut self.core.backing_mut().transfer;
         let routes = &mut transfer.capabilities.routes;
         routes.max_scattered = 0;
         match route {

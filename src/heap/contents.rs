@@ -17,7 +17,7 @@ impl Heap {
     #[inline]
     pub fn write<T: Pod>(&mut self, allocation: Allocation, offset: u64, data: &[T]) -> Result<()> {
         let target = self.write_target(allocation, offset, size_of_val(data) as u64)?;
-        self.gpu.write(target, bytemuck::cast_slice(data));
+        self.gpu_mut().write(target, bytemuck::cast_slice(data));
         Ok(())
     }
 
@@ -47,7 +47,7 @@ impl Heap {
         if length == 0 {
             return Ok(&mut []);
         }
-        self.gpu.write_in_place(target, count)
+        self.gpu_mut().write_in_place(target, count)
     }
 
     /// Gives an allocation new contents of any size, under the same handle.
@@ -59,7 +59,7 @@ impl Heap {
         self.check_writable(allocation.pool)?;
         self.free_dropped();
         let size = size_of_val(data) as u64;
-        self.layout.replace_on(&mut self.gpu, allocation, size, size_of::<T>() as u64)?;
+        self.core.replace(allocation, size, size_of::<T>() as u64)?;
         self.initialize(allocation, bytemuck::cast_slice(data))
     }
 
@@ -98,8 +98,8 @@ impl Heap {
         range: impl RangeBounds<u64>,
         encoder: Option<&mut wgpu::CommandEncoder>,
     ) -> Result<Readback> {
-        self.settle();
-        let (span, size) = self.layout.span(allocation)?;
+        self.core.remove_failed_pages();
+        let (span, size) = self.span(allocation)?;
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&start) => start.saturating_add(1),
@@ -113,42 +113,42 @@ impl Heap {
         require(start <= end, "the range's end", end, "not be below its start")?;
         check_range(start, end - start, size)?;
         let base = bytes(span.offset);
-        self.gpu.read(span.buffer, base + start..base + end, encoder)
+        self.gpu_mut().read(span.buffer, base + start..base + end, encoder)
     }
 
     #[inline]
     pub(super) fn check_writable(&mut self, pool: Pool) -> Result<()> {
-        if self.layout.rules(pool)?.immediate {
+        if self.core.layout(pool)?.rules.immediate {
             return Err(Error::UnsupportedUsage {
                 reason: "only the GPU may write to a Reuse::Immediate pool; upload to another",
             });
         }
-        self.gpu.prepare_write()
+        self.gpu_mut().prepare_write()
     }
 
     /// The stride that data of this type implies in a live pool, or 0.
     #[inline]
     pub(super) fn element_size<T>(&self, pool: Pool) -> u64 {
         let geometry = wgpu::BufferUsages::VERTEX | wgpu::BufferUsages::INDEX;
-        if self.gpu.usage(pool).intersects(geometry) { size_of::<T>() as u64 } else { 0 }
+        if self.gpu().usage(pool).intersects(geometry) { size_of::<T>() as u64 } else { 0 }
     }
 
     /// Uploads the first contents of an allocation.
     #[inline]
     pub(super) fn initialize(&mut self, allocation: Allocation, data: &[u8]) -> Result<()> {
-        let (mut span, size) = self.layout.span(allocation)?;
+        let (mut span, size) = self.span(allocation)?;
         // Whole contents take their padding along, so that the uploads of neighbours merge.
         if (data.len() as u64) < size {
             span.size = data.len().div_ceil(WORD as usize) as u32;
         }
-        self.gpu.write(span, data);
+        self.gpu_mut().write(span, data);
         Ok(())
     }
 
     /// The words that a write covers.
     #[inline]
     fn write_target(&mut self, allocation: Allocation, offset: u64, length: u64) -> Result<Span> {
-        let (span, size) = self.layout.span(allocation)?;
+        let (span, size) = self.span(allocation)?;
         self.check_writable(allocation.pool)?;
         check_range(offset, length, size)?;
         require(offset.is_multiple_of(WORD), "the write's offset", offset, "be a multiple of 4")?;

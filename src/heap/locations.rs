@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use crate::span::{Span, bytes};
-use crate::{Allocation, Error, Heap, PageId, Pool, Result, VirtualLocation, wgpu};
+use crate::{Allocation, Error, Heap, PageId, Pool, Result, wgpu};
 
 /// Where an allocation is, until a call reports that it has moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,9 +37,15 @@ impl Heap {
     /// Where an allocation is now.
     #[inline]
     pub fn locate(&self, allocation: Allocation) -> Result<Location<'_>> {
-        let VirtualLocation { page, offset, size, stride } = self.layout.locate(allocation)?;
-        let buffer = self.gpu.buffer(self.layout.span(allocation)?.0.buffer);
-        Ok(Location { buffer, page, offset, size, stride })
+        let layout = self.core.layout(allocation.pool)?;
+        let block = layout.resolve(allocation)?;
+        Ok(Location {
+            buffer: self.gpu().buffer(layout.span(block).buffer),
+            page: layout.page_id(block.page),
+            offset: bytes(block.offset),
+            size: block.requested(),
+            stride: block.attributes().stride.into(),
+        })
     }
 
     /// An allocation as a vertex or index buffer.
@@ -47,7 +53,7 @@ impl Heap {
     pub fn slice(&self, allocation: Allocation) -> Result<wgpu::BufferSlice<'_>> {
         let (span, size) = self.bindable(allocation)?;
         let offset = bytes(span.offset);
-        Ok(self.gpu.buffer(span.buffer).slice(offset..offset + size))
+        Ok(self.gpu().buffer(span.buffer).slice(offset..offset + size))
     }
 
     /// An allocation as a uniform or storage binding. Its size is rounded up to a multiple of 4,
@@ -55,30 +61,37 @@ impl Heap {
     pub fn binding(&self, allocation: Allocation) -> Result<wgpu::BindingResource<'_>> {
         let (span, size) = self.bindable(allocation)?;
         Ok(wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-            buffer: self.gpu.buffer(span.buffer),
+            buffer: self.gpu().buffer(span.buffer),
             offset: bytes(span.offset),
-            size: NonZeroU64::new(self.gpu.binding_size(allocation.pool, span, size)?),
+            size: NonZeroU64::new(self.gpu().binding_size(allocation.pool, span, size)?),
         }))
     }
 
     /// The pages of a pool, each with its buffer. The buffers can be used until the frame ends,
     /// also if `trim` or a pass releases an empty one sooner.
     pub fn pages(&self, pool: Pool) -> Result<impl Iterator<Item = (PageId, &wgpu::Buffer)>> {
-        let pages = self.layout.pages_with_buffers(pool)?;
-        Ok(pages.map(|(page, _, buffer)| (page, self.gpu.lend(buffer))))
+        Ok(self.core.pages(pool)?.map(|(id, page)| (id, self.gpu().lend(page.buffer))))
     }
 
     /// A number that rises whenever a location in the pool, or its set of pages, changes. Cached
     /// bind groups, render bundles and indirect draws of live allocations are right for as long as
     /// it stays the same. A free does not raise it.
     pub fn epoch(&self, pool: Pool) -> Result<u64> {
-        self.layout.epoch(pool)
+        Ok(self.core.layout(pool)?.epoch)
+    }
+
+    /// The words that an allocation occupies, padding included, and its size in bytes.
+    #[inline]
+    pub(super) fn span(&self, allocation: Allocation) -> Result<(Span, u64)> {
+        let layout = self.core.layout(allocation.pool)?;
+        let block = layout.resolve(allocation)?;
+        Ok((layout.span(block), block.requested()))
     }
 
     #[inline]
     fn bindable(&self, allocation: Allocation) -> Result<(Span, u64)> {
-        self.gpu.note_binding();
-        match self.layout.span(allocation)? {
+        self.gpu().note_binding();
+        match self.span(allocation)? {
             (_, 0) => Err(Error::EmptyBinding),
             found => Ok(found),
         }

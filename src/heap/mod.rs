@@ -1,5 +1,4 @@
-//! The face of the library. It puts the steps of the layout and of the GPU side in order, and has
-//! no state about allocations of its own.
+//! The public face of a heap on a device.
 
 mod contents;
 mod locations;
@@ -9,12 +8,14 @@ mod owned;
 use std::fmt;
 use std::sync::Arc;
 
+use crossbeam_queue::SegQueue;
+
 pub use locations::Location;
 pub use moving::DefragmentationPass;
-use owned::Dropped;
 pub use owned::OwnedAllocation;
 
 use crate::backing::Backing;
+use crate::core::Core;
 use crate::gpu::Gpu;
 use crate::{
     Allocation, AllocationDescriptor, DetailedStatistics, Fence, FrameReport, HeapDescriptor, Pool,
@@ -39,11 +40,11 @@ use crate::{
 /// Dropping the heap flushes it, and leaves its buffers alive for as long as commands or bind
 /// groups use them. [`destroy`](Self::destroy) frees them at once.
 pub struct Heap {
-    pub(crate) layout: VirtualHeap,
-    pub(crate) gpu: Gpu,
-    /// The fence of the open defragmentation pass.
+    pub(crate) core: Core<Gpu>,
+    /// The fence of the latest defragmentation pass.
     pass_fence: Option<Fence>,
-    dropped: Arc<Dropped>,
+    /// The allocations whose [`OwnedAllocation`] has been dropped, on any thread.
+    dropped: Arc<SegQueue<Allocation>>,
 }
 
 const _: () = {
@@ -62,8 +63,7 @@ impl Heap {
         descriptor: &HeapDescriptor,
     ) -> Self {
         Self {
-            layout: VirtualHeap::new(descriptor),
-            gpu: Gpu::new(adapter, device, queue, descriptor),
+            core: Core::new(Gpu::new(adapter, device, queue, descriptor), descriptor),
             pass_fence: None,
             dropped: Arc::default(),
         }
@@ -74,9 +74,9 @@ impl Heap {
     /// Allocations of a pool may share a buffer, and wgpu checks usage by whole buffers. So what
     /// one pass writes as storage and what it only reads belong in separate pools.
     pub fn create_pool(&mut self, descriptor: &PoolDescriptor) -> Result<Pool> {
-        let limits = self.gpu.page_limits(descriptor.usage)?;
-        let pool = self.layout.create_pool_within(descriptor, limits)?;
-        self.gpu.add_pool(pool, descriptor);
+        let limits = self.gpu().page_limits(descriptor.usage)?;
+        let pool = self.core.create_pool(descriptor, limits)?;
+        self.gpu_mut().add_pool(pool, descriptor);
         Ok(pool)
     }
 
@@ -84,11 +84,7 @@ impl Heap {
     /// no live allocations.
     pub fn destroy_pool(&mut self, pool: Pool) -> Result<FrameReport> {
         self.free_dropped();
-        self.layout.check_destroy_pool(pool)?;
-        self.close_frame();
-        self.layout.destroy_pool_on(&mut self.gpu, pool)?;
-        self.gpu.destroy_deferred_pages();
-        Ok(self.layout.take_report())
+        self.core.destroy_pool(pool)
     }
 
     /// Allocates `size` bytes, which read as zeros unless the pool has opted out.
@@ -112,7 +108,7 @@ impl Heap {
         let descriptor =
             AllocationDescriptor { size: size_of_val(data) as u64, ..Default::default() };
         let element_size = self.element_size::<T>(pool);
-        let allocation = self.layout.allocate_on(&mut self.gpu, pool, &descriptor, element_size)?;
+        let allocation = self.core.allocate(pool, &descriptor, element_size)?;
         self.initialize(allocation, bytemuck::cast_slice(data))?;
         Ok(allocation)
     }
@@ -128,11 +124,10 @@ impl Heap {
             self.check_writable(pool)?;
         }
         self.free_dropped();
-        let allocation = self.layout.allocate_on(&mut self.gpu, pool, descriptor, 0)?;
+        let allocation = self.core.allocate(pool, descriptor, 0)?;
         let filled = descriptor.contents.is_some_and(|data| data.len() as u64 >= descriptor.size);
-        // The clears are submitted now, so that they cannot undo a write that the caller makes.
-        if !filled && self.layout.make_zero(&mut self.gpu, allocation) {
-            self.gpu.submit();
+        if !filled {
+            self.core.make_zero(allocation)?;
         }
         if let Some(data) = descriptor.contents {
             self.initialize(allocation, data)?;
@@ -145,15 +140,15 @@ impl Heap {
     /// [`Reuse`](crate::Reuse) is `Immediate`.
     #[inline(always)]
     pub fn free(&mut self, allocation: Allocation) -> Result<()> {
-        self.layout.free(allocation)
+        self.core.free(allocation)
     }
 
     /// Puts the waiting writes on the queue, ahead of whatever is submitted next. It is fine to
     /// have encoders open.
     pub fn flush(&mut self) -> Fence {
-        self.settle();
-        self.gpu.submit();
-        self.gpu.fence()
+        self.core.remove_failed_pages();
+        self.gpu_mut().submit();
+        self.gpu_mut().fence()
     }
 
     /// Promises that every command recorded with this heap's buffers has been submitted.
@@ -161,67 +156,62 @@ impl Heap {
     /// It flushes, makes freed ranges reusable, and destroys the pages that have been empty for a
     /// few frames. It moves nothing, and does not wait for the GPU.
     pub fn end_frame(&mut self) -> FrameReport {
-        self.close_frame();
-        self.layout.take_report()
+        self.free_dropped();
+        self.core.end_frame()
     }
 
     /// Destroys the pages that were empty when the last frame ended and still are, and the staging
     /// and scratch memory that holds nothing. Returns the size of those pages, which the next
     /// [`FrameReport`] lists.
     pub fn trim(&mut self) -> u64 {
-        self.gpu.trim();
-        self.layout.trim_on(&mut self.gpu)
+        self.core.trim()
     }
 
     /// Frees all of the heap's memory at once, with [`end_frame`](Self::end_frame)'s promise.
     pub fn destroy(mut self) {
-        self.gpu.destroy_pages();
+        self.gpu_mut().destroy_pages();
         // What is still allocated goes on purpose, so it is not logged as a leak.
-        self.layout.forget_pools();
+        self.core.forget_pools();
     }
 
     /// The totals of the heap.
     pub fn statistics(&self) -> Statistics {
-        self.gpu.statistics(self.layout.statistics())
+        self.gpu().statistics(self.core.statistics())
     }
 
     /// The totals of one pool.
     pub fn pool_statistics(&self, pool: Pool) -> Result<Statistics> {
-        self.layout.pool_statistics(pool)
+        self.core.pool_statistics(pool)
     }
 
     /// The totals, and the occupancy of each pool and page.
     pub fn detailed_statistics(&self) -> DetailedStatistics {
-        let staged = self.gpu.staged_bytes_by_buffer();
-        let staged = |buffer| staged.get(&buffer).copied().unwrap_or(0);
-        self.layout.detailed_statistics_with(self.statistics(), staged)
+        let staged = self.gpu().staged_bytes_by_buffer();
+        let mut details =
+            self.core.detailed_statistics(|buffer| staged.get(&buffer).copied().unwrap_or(0));
+        details.total = self.gpu().statistics(details.total);
+        details
     }
 
     /// The whole layout as plain data, with labels and tags.
     pub fn snapshot(&self) -> Snapshot {
-        self.layout.snapshot()
+        self.core.snapshot()
     }
 
-    /// Takes in the pages that WebGPU has confirmed or failed since.
-    fn settle(&mut self) {
-        for buffer in self.gpu.take_failed_pages() {
-            self.layout.fail_page(&mut self.gpu, buffer);
-        }
+    /// Panics if the heap's records contradict each other. Tests call this after every step.
+    #[doc(hidden)]
+    pub fn check(&self) {
+        self.core.check();
     }
 
-    /// Submits the waiting writes, and then the clears of freed ranges, before any is reused.
-    fn release_frame(&mut self) {
-        self.gpu.destroy_deferred_pages();
-        self.free_dropped();
-        self.settle();
-        self.layout.release_frame(&mut self.gpu);
-        self.gpu.end_frame(self.layout.frame());
+    #[inline(always)]
+    fn gpu(&self) -> &Gpu {
+        self.core.backing()
     }
 
-    fn close_frame(&mut self) {
-        self.release_frame();
-        self.layout.expire(&mut self.gpu);
-        self.gpu.destroy_deferred_pages();
+    #[inline(always)]
+    fn gpu_mut(&mut self) -> &mut Gpu {
+        self.core.backing_mut()
     }
 }
 

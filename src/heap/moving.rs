@@ -1,6 +1,6 @@
 //! The calls that move allocations, and those that say what may move.
 
-use crate::backing::Backing;
+use crate::layout::Flags;
 use crate::{
     Allocation, DefragmentationDescriptor, DefragmentationReport, Fence, FrameReport, Heap, Move,
     MoveReport, Pool, Result,
@@ -41,10 +41,8 @@ impl Heap {
     /// While a process from [`begin_defragmentation`](Self::begin_defragmentation) runs, this
     /// does nothing and gives [`Error::DefragmentationInProgress`](crate::Error).
     pub fn defragment(&mut self, descriptor: &DefragmentationDescriptor) -> Result<MoveReport> {
-        self.layout.check_start(descriptor)?;
-        self.close_frame();
-        let moves = self.layout.step_on(&mut self.gpu, descriptor);
-        Ok(self.carry_out(moves))
+        self.free_dropped();
+        self.core.defragment(descriptor)
     }
 
     /// Starts a defragmentation that you run to its end, pass by pass. It takes over from
@@ -64,7 +62,7 @@ impl Heap {
     /// # Ok(()) }
     /// ```
     pub fn begin_defragmentation(&mut self, descriptor: &DefragmentationDescriptor) -> Result<()> {
-        self.layout.begin_defragmentation(descriptor)
+        self.core.begin_process(descriptor)
     }
 
     /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and submits the next moves.
@@ -72,13 +70,11 @@ impl Heap {
     /// The moves take effect now: look their locations up again before you record anything. A
     /// pass may have no moves, and the last one has none.
     pub fn begin_defragmentation_pass(&mut self) -> Result<DefragmentationPass> {
-        self.layout.check_begin_pass()?;
-        self.release_frame();
-        let moves = self.layout.begin_pass_on(&mut self.gpu);
-        self.gpu.submit();
-        let fence = self.pass_fence.insert(self.gpu.fence()).clone();
-        let frame = self.layout.take_report();
-        Ok(DefragmentationPass { report: MoveReport { moves, frame }, fence })
+        self.free_dropped();
+        let report = self.core.begin_pass()?;
+        let fence = self.gpu_mut().fence();
+        self.pass_fence = Some(fence.clone());
+        Ok(DefragmentationPass { report, fence })
     }
 
     /// Waits for the pass's fence, and destroys the pages that it emptied, which the next
@@ -87,32 +83,22 @@ impl Heap {
     ///
     /// In a browser, gives [`Error::WouldBlock`](crate::Error) until the fence is complete.
     pub fn end_defragmentation_pass(&mut self) -> Result<bool> {
-        self.layout.check_end_pass()?;
-        self.pass_fence.as_ref().map_or(Ok(()), Fence::wait)?;
-        self.pass_fence = None;
-        let finished = self.layout.end_pass_on(&mut self.gpu);
-        if finished {
-            self.gpu.trim();
-        }
-        Ok(finished)
+        self.core.end_pass(|| self.pass_fence.as_ref().map_or(Ok(()), Fence::wait))
     }
 
     /// Stops the process without waiting, also in the middle of a pass. What has moved stays moved.
     pub fn cancel_defragmentation(&mut self) -> Result<DefragmentationReport> {
-        let report = self.layout.cancel_on(&mut self.gpu)?;
-        self.pass_fence = None;
-        self.gpu.trim();
-        Ok(report)
+        self.core.cancel_process()
     }
 
     /// What the running process has done so far, or else what the last one did.
     pub fn defragmentation_report(&self) -> Option<&DefragmentationReport> {
-        self.layout.defragmentation_report()
+        self.core.process_report()
     }
 
     /// Whether a process is running, or [`defragment`](Self::defragment) has more to do.
     pub fn is_defragmenting(&self) -> bool {
-        self.layout.is_defragmenting()
+        self.core.is_defragmenting()
     }
 
     /// A dry run: the report that a process started now would end with, if nothing else happened
@@ -121,23 +107,25 @@ impl Heap {
         &self,
         descriptor: &DefragmentationDescriptor,
     ) -> Result<DefragmentationReport> {
-        let dropped = self.dropped.lock().clone();
-        self.layout.estimate_without(descriptor, &dropped)
+        // The queue cannot be read in place, so its handles go back for the next call to free.
+        let dropped: Vec<_> = std::iter::from_fn(|| self.dropped.pop()).collect();
+        dropped.iter().for_each(|&allocation| self.dropped.push(allocation));
+        self.core.dry_run(descriptor, &dropped)
     }
 
     /// Changes the number that comes back in an allocation's moves and in snapshots.
     pub fn set_tag(&mut self, allocation: Allocation, tag: u64) -> Result<()> {
-        self.layout.set_tag(allocation, tag)
+        self.core.set_tag(allocation, tag)
     }
 
     /// Forbids or allows defragmentation to move an allocation.
     pub fn set_pinned(&mut self, allocation: Allocation, pinned: bool) -> Result<()> {
-        self.layout.set_pinned(allocation, pinned)
+        self.core.set_flag(allocation, Flags::PINNED, pinned)
     }
 
     /// Says whether an allocation may move without its contents.
     pub fn set_volatile(&mut self, allocation: Allocation, volatile: bool) -> Result<()> {
-        self.layout.set_volatile(allocation, volatile)
+        self.core.set_flag(allocation, Flags::VOLATILE, volatile)
     }
 
     /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and changes the size of an
@@ -151,10 +139,8 @@ impl Heap {
     /// On WebGPU, a move that involves a new buffer gives [`Error::WouldBlock`](crate::Error):
     /// await [`flush`](Self::flush) and call again.
     pub fn resize(&mut self, allocation: Allocation, size: u64) -> Result<MoveReport> {
-        self.layout.check_resize(allocation, size)?;
-        self.close_frame();
-        let moves = self.layout.resize_on(&mut self.gpu, allocation, size)?;
-        Ok(self.carry_out(moves))
+        self.free_dropped();
+        self.core.resize(allocation, size)
     }
 
     /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and moves the contents of a
@@ -165,17 +151,6 @@ impl Heap {
     /// await [`flush`](Self::flush), or draw a frame, and call again.
     pub fn resize_pool(&mut self, pool: Pool, page_size: u64) -> Result<MoveReport> {
         self.free_dropped();
-        self.layout.check_resize_pool(pool, page_size)?;
-        self.close_frame();
-        let moves = self.layout.resize_pool_on(&mut self.gpu, pool, page_size)?;
-        Ok(self.carry_out(moves))
-    }
-
-    /// Submits the listed copies. Destroying the pages that they empty is safe from then on.
-    fn carry_out(&mut self, moves: Vec<Move>) -> MoveReport {
-        self.gpu.submit();
-        let report = self.layout.report_moves(&mut self.gpu, moves);
-        self.gpu.destroy_deferred_pages();
-        report
+        self.core.resize_pool(pool, page_size)
     }
 }

@@ -1,8 +1,9 @@
 //! Handles that free their allocation when they are dropped.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+
+use crossbeam_queue::SegQueue;
 
 use crate::{Allocation, Heap, Result};
 
@@ -13,7 +14,7 @@ use crate::{Allocation, Heap, Result};
 #[derive(Debug)]
 pub struct OwnedAllocation {
     allocation: Allocation,
-    dropped: Weak<Dropped>,
+    dropped: Weak<SegQueue<Allocation>>,
 }
 
 impl Deref for OwnedAllocation {
@@ -27,31 +28,15 @@ impl Deref for OwnedAllocation {
 impl Drop for OwnedAllocation {
     fn drop(&mut self) {
         if let Some(dropped) = self.dropped.upgrade() {
-            let mut allocations = dropped.lock();
-            allocations.push(self.allocation);
-            dropped.waiting.store(true, Ordering::Relaxed);
+            dropped.push(self.allocation);
         }
-    }
-}
-
-/// The allocations whose owners are gone, on their way to the heap.
-#[derive(Debug, Default)]
-pub(super) struct Dropped {
-    allocations: Mutex<Vec<Allocation>>,
-    /// Whether there are any. Changed only under the lock, and read without it.
-    waiting: AtomicBool,
-}
-
-impl Dropped {
-    pub fn lock(&self) -> MutexGuard<'_, Vec<Allocation>> {
-        self.allocations.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Heap {
     /// Wraps a live allocation in a handle that frees it on drop.
     pub fn own(&self, allocation: Allocation) -> Result<OwnedAllocation> {
-        self.layout.locate(allocation)?;
+        self.span(allocation)?;
         Ok(OwnedAllocation { allocation, dropped: Arc::downgrade(&self.dropped) })
     }
 
@@ -59,18 +44,16 @@ impl Heap {
     /// room, or count it as reclaimable.
     #[inline(always)]
     pub(super) fn free_dropped(&mut self) {
-        if self.dropped.waiting.load(Ordering::Relaxed) {
+        if !self.dropped.is_empty() {
             self.free_waiting();
         }
     }
 
     #[cold]
     fn free_waiting(&mut self) {
-        let mut allocations = self.dropped.lock();
-        self.dropped.waiting.store(false, Ordering::Relaxed);
-        for allocation in allocations.drain(..) {
+        while let Some(allocation) = self.dropped.pop() {
             // It is stale if it was also freed by hand, and then there is nothing left to do.
-            _ = self.layout.free(allocation);
+            _ = self.core.free(allocation);
         }
     }
 }

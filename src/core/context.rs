@@ -1,0 +1,164 @@
+//! What the pools of a heap share: the backing, the budget, the clock and the stream of relocations.
+
+use crate::backing::Backing;
+use crate::layout::{Flags, Layout, Page, Relocation, Role};
+use crate::planner::Host;
+use crate::span::{WORD, bytes};
+use crate::{FrameReport, Move, Result, policy};
+
+/// What becomes of the contents of an allocation whose place or size has changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Contents {
+    /// They follow it to its new place.
+    Moved,
+    /// They stay where they are, or the caller replaces them.
+    Untouched,
+}
+
+/// Which of a pool's unused pages to destroy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sweep {
+    /// Those that the policy has kept for long enough.
+    Expired,
+    All,
+}
+
+pub(super) struct Context<B> {
+    pub backing: B,
+    pub budget: u64,
+    /// The bytes of all pages.
+    pub reserved: u64,
+    /// The bytes of all pages that defragmentation ever created.
+    pub created_by_planner: u64,
+    /// The heap's one clock: how many frames have ended.
+    pub frame: u64,
+    /// The moves that the caller has not been told of yet.
+    pub moves: Vec<Move>,
+    /// The other events that the caller has not been told of yet.
+    pub report: FrameReport,
+    /// A dry run works on a copy of the heap, and logs nothing.
+    pub is_dry_run: bool,
+}
+
+impl<B: Backing> Context<B> {
+    pub fn new(backing: B, budget: u64) -> Self {
+        Self {
+            backing,
+            budget,
+            reserved: 0,
+            created_by_planner: 0,
+            frame: 0,
+            moves: Vec::new(),
+            report: FrameReport::default(),
+            is_dry_run: false,
+        }
+    }
+
+    /// Takes in one change of an allocation's place or size. Every such change comes through here,
+    /// and the copies, the reports and the epoch all follow from it.
+    #[inline(always)]
+    pub fn relocated(&mut self, layout: &mut Layout, relocation: Relocation, contents: Contents) {
+        layout.epoch += 1;
+        if contents == Contents::Untouched {
+            return;
+        }
+        let Relocation { index, old } = relocation;
+        let new = layout.block(index);
+        let volatile = old.has(Flags::VOLATILE);
+        if !volatile {
+            self.backing.copy(layout.span(&old), layout.span(new));
+        } else if layout.rules.zeroed {
+            self.backing.clear(layout.span(new));
+        }
+        self.moves.push(Move {
+            allocation: layout.handle(index),
+            tag: layout.tag(index),
+            size: old.requested(),
+            old_page: layout.page_id(old.page),
+            old_offset: bytes(old.offset),
+            new_page: layout.page_id(new.page),
+            new_offset: bytes(new.offset),
+            volatile,
+        });
+    }
+
+    /// Hands the backing the clears that a layout's latest operations need.
+    pub fn list_clears(&mut self, layout: &mut Layout) {
+        layout.take_clears().for_each(|span| self.backing.clear(span));
+    }
+
+    /// Adds a page of `size` bytes, and returns its slot. If the backing fails, nothing changes.
+    pub fn create_page(&mut self, layout: &mut Layout, size: u64, role: Role) -> Result<u32> {
+        assert!(size <= self.headroom());
+        let buffer = self.backing.create_page(layout.id, size)?;
+        layout.epoch += 1;
+        self.reserved += size;
+        if !self.is_dry_run {
+            log::debug!("pool {:?}: created a page of {size} bytes", layout.name());
+        }
+        Ok(layout.add_page((size / WORD) as u32, role, buffer))
+    }
+
+    /// Notes that no recorded command uses a pool's empty pages, as a frame has just ended.
+    pub fn mark_unused(&self, layout: &mut Layout) {
+        // Whoever waits for a page to become ready must still find it there afterwards.
+        layout.mark_unused(self.frame, |page| !self.is_ready(page.buffer));
+    }
+
+    /// Destroys empty pages that no recorded command uses.
+    #[inline]
+    pub fn sweep(&mut self, layout: &mut Layout, sweep: Sweep) {
+        let now = self.frame;
+        self.destroy_empty_pages(layout, |page| {
+            let is_due = |since| sweep == Sweep::All || policy::has_expired(page, now - since);
+            page.unused_since.is_some_and(is_due)
+        });
+    }
+
+    /// Destroys the empty pages that are `chosen`.
+    pub fn destroy_empty_pages(&mut self, layout: &mut Layout, chosen: impl Fn(&Page) -> bool) {
+        let before = layout.pages().len();
+        layout.remove_empty_pages(|layout, slot| {
+            let page = &layout.pages()[slot];
+            let is_chosen = chosen(page);
+            if is_chosen {
+                let size = bytes(page.size);
+                self.backing.destroy_page(page.buffer);
+                self.reserved -= size;
+                self.report.destroyed_pages.push(layout.page_id(slot));
+                if !self.is_dry_run {
+                    log::debug!("pool {:?}: released a page of {size} bytes", layout.name());
+                }
+            }
+            is_chosen
+        });
+        layout.epoch += (before - layout.pages().len()) as u64;
+    }
+}
+
+impl<B: Backing> Host for Context<B> {
+    #[inline(always)]
+    fn moved(&mut self, layout: &mut Layout, relocation: Relocation) {
+        self.relocated(layout, relocation, Contents::Moved);
+    }
+
+    fn expect_moves(&mut self, count: usize) {
+        self.moves.reserve(count);
+    }
+
+    fn headroom(&self) -> u64 {
+        self.budget - self.reserved
+    }
+
+    fn add_smaller_page(&mut self, layout: &mut Layout, size: u64) -> Result<u32> {
+        self.create_page(layout, size, Role::Open).inspect(|_| self.created_by_planner += size)
+    }
+
+    fn is_ready(&self, buffer: u32) -> bool {
+        self.backing.is_confirmed(buffer)
+    }
+
+    fn prepare_copies_within(&mut self, buffer: u32) -> Result<bool> {
+        self.backing.prepare_copies_within(buffer)
+    }
+}

@@ -1,0 +1,174 @@
+//! The heap without its public face: the pools, the budget, and the order of the steps of a frame.
+//!
+//! [`Heap`](crate::Heap) is a [`Core`] that is backed by wgpu buffers, and
+//! [`VirtualHeap`](crate::VirtualHeap) is one that is backed by nothing.
+
+mod allocating;
+mod context;
+mod defragmenting;
+mod inspecting;
+mod pool;
+mod pools;
+mod process;
+mod resizing;
+
+use context::{Context, Sweep};
+use pool::PoolState;
+use pools::Pools;
+use process::Process;
+
+use crate::backing::{Backing, PageLimits};
+use crate::layout::{Flags, Layout};
+use crate::{
+    Allocation, Error, FrameReport, HeapDescriptor, MoveReport, Pool, PoolDescriptor, Result,
+};
+
+pub(crate) struct Core<B> {
+    pools: Pools,
+    context: Context<B>,
+    process: Process,
+    /// What the last refusal found that defragmentation would release.
+    releasable: Option<defragmenting::Releasable>,
+}
+
+impl<B: Backing> Core<B> {
+    pub fn new(backing: B, descriptor: &HeapDescriptor) -> Self {
+        let context = Context::new(backing, descriptor.budget.unwrap_or(u64::MAX));
+        Self { pools: Pools::new(), context, process: Process::default(), releasable: None }
+    }
+
+    #[inline(always)]
+    pub fn layout(&self, pool: Pool) -> Result<&Layout> {
+        Ok(&self.pools.get(pool)?.layout)
+    }
+
+    pub fn create_pool(&mut self, descriptor: &PoolDescriptor, limits: PageLimits) -> Result<Pool> {
+        self.pools.insert(|id| PoolState::new(id, descriptor, limits, self.context.budget))
+    }
+
+    pub fn destroy_pool(&mut self, id: Pool) -> Result<FrameReport> {
+        if let allocations @ 1.. = self.layout(id)?.allocation_count() {
+            return Err(Error::PoolInUse { allocations });
+        }
+        let report = self.between_frames(|core| {
+            let pool = core.pools.get_mut(id)?;
+            pool.planner.stop(&mut pool.layout);
+            core.context.destroy_empty_pages(&mut pool.layout, |_| true);
+            core.pools.remove(id);
+            core.releasable = None;
+            Ok(())
+        });
+        Ok(report?.frame)
+    }
+
+    pub fn set_flag(&mut self, allocation: Allocation, flag: Flags, on: bool) -> Result<()> {
+        self.layout_of(allocation).map(|layout| layout.set_flag(allocation.index, flag, on))
+    }
+
+    pub fn set_tag(&mut self, allocation: Allocation, tag: u64) -> Result<()> {
+        self.layout_of(allocation).map(|layout| layout.set_tag(allocation.index, tag))
+    }
+
+    /// Checks a handle, and returns the layout that it belongs to.
+    fn layout_of(&mut self, allocation: Allocation) -> Result<&mut Layout> {
+        let layout = &mut self.pools.get_mut(allocation.pool)?.layout;
+        layout.resolve(allocation)?;
+        Ok(layout)
+    }
+
+    pub fn end_frame(&mut self) -> FrameReport {
+        self.close_frame();
+        std::mem::take(&mut self.context.report)
+    }
+
+    /// The one frame routine. The caller has submitted every command that it recorded.
+    fn close_frame(&mut self) {
+        self.remove_failed_pages();
+        self.context.frame += 1;
+        for pool in self.pools.iter_mut() {
+            pool.end_frame(&mut self.context, self.process.is_running());
+        }
+        // This submits the waiting writes, and then the clears, before any range is reused.
+        self.context.backing.end_frame(self.context.frame);
+        self.release_expired_pages();
+    }
+
+    /// Ends the frame and does `work`, which may move allocations, since no recorded command uses
+    /// them now. Then submits the copies, after which the pages that they empty can go.
+    fn between_frames(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<MoveReport> {
+        self.close_frame();
+        work(self)?;
+        self.context.backing.submit();
+        self.release_expired_pages();
+        Ok(self.take_report())
+    }
+
+    fn release_expired_pages(&mut self) {
+        self.sweep(Sweep::Expired);
+        self.context.backing.destroy_deferred_pages();
+    }
+
+    fn take_report(&mut self) -> MoveReport {
+        let Context { moves, report, .. } = &mut self.context;
+        MoveReport { moves: std::mem::take(moves), frame: std::mem::take(report) }
+    }
+
+    /// Destroys the unused pages and the idle working memory. Returns the size of those pages.
+    pub fn trim(&mut self) -> u64 {
+        self.context.backing.trim();
+        self.sweep(Sweep::All)
+    }
+
+    /// Destroys unused pages in all pools, and returns their size in bytes.
+    fn sweep(&mut self, sweep: Sweep) -> u64 {
+        let before = self.context.reserved;
+        self.pools.iter_mut().for_each(|pool| self.context.sweep(&mut pool.layout, sweep));
+        before - self.context.reserved
+    }
+
+    /// Removes the pages whose buffers have turned out not to exist.
+    pub fn remove_failed_pages(&mut self) {
+        for buffer in self.context.backing.take_failed_pages() {
+            for PoolState { layout, planner, .. } in self.pools.iter_mut() {
+                if let Some(page) = layout.pages().find(|page| page.buffer == buffer) {
+                    planner.withdraw_plans(layout);
+                    layout.fail_page(page, &mut self.context.report.failed_allocations);
+                    self.context.destroy_empty_pages(layout, |page| page.buffer == buffer);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl<B> Core<B> {
+    #[inline(always)]
+    pub fn backing(&self) -> &B {
+        &self.context.backing
+    }
+
+    #[inline(always)]
+    pub fn backing_mut(&mut self) -> &mut B {
+        &mut self.context.backing
+    }
+
+    /// Forgets every pool, so that what is still allocated is not logged as a leak.
+    pub fn forget_pools(&mut self) {
+        self.pools = Pools::new();
+    }
+}
+
+impl<B> Drop for Core<B> {
+    fn drop(&mut self) {
+        for PoolState { layout, .. } in self.pools.iter() {
+            if layout.allocation_count() > 0 && !self.context.is_dry_run {
+                log::warn!(
+                    "pool {:?}: {} allocation(s) of {} bytes in all were never freed",
+                    layout.name(),
+                    layout.allocation_count(),
+                    layout.live_bytes(),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! One pool: its layout, with the planner and the policy that act on it.
+
+use super::context::Context;
+use crate::backing::{Backing, PageLimits};
+use crate::layout::{Layout, Page, Role, Rules, Shape};
+use crate::planner::{Host, Pass, Planner};
+use crate::policy::{PageSizes, Policy, Trigger};
+use crate::{Pool, PoolDescriptor, Result};
+
+/// A job of `defragment` that gets no pass for this many frames gives back what it has reserved.
+const PATIENCE_FRAMES: u64 = 16;
+
+#[derive(Clone)]
+pub(super) struct PoolState {
+    pub layout: Layout,
+    pub planner: Planner,
+    pub policy: Policy,
+    /// The last frame in which the planner was given a pass.
+    last_pass: u64,
+}
+
+impl PoolState {
+    pub fn new(id: Pool, pool: &PoolDescriptor, limits: PageLimits, budget: u64) -> Result<Self> {
+        let rules = Rules::new(pool, limits.default_alignment, limits.max_size.min(budget))?;
+        let sizes = PageSizes::new(pool, &rules, limits.padded)?;
+        Ok(Self {
+            layout: Layout::new(id, pool.label, rules),
+            planner: Planner::default(),
+            policy: Policy { sizes, trigger: Trigger::default() },
+            last_pass: 0,
+        })
+    }
+
+    /// The empty pages that no recorded command uses.
+    pub fn unused_pages(&self) -> impl Iterator<Item = &Page> {
+        self.layout.empty_pages().map(|(_, page)| page).filter(|page| page.unused_since.is_some())
+    }
+
+    /// Reserves a block if any free range of the pool fits, and reopens a closed page if need be.
+    pub fn reserve_anywhere(&mut self, shape: Shape) -> Option<u32> {
+        loop {
+            if let Some(index) = self.layout.reserve_thoroughly(shape) {
+                return Some(index);
+            }
+            if !self.planner.reopen_a_page(&mut self.layout, shape.size) {
+                let fits = |page: &Page| page.role == Role::Closed && page.size >= shape.size;
+                let (slot, _) = self.layout.empty_pages().find(|(_, page)| fits(page))?;
+                self.layout.set_role(slot, Role::Open);
+            }
+        }
+    }
+
+    /// Makes the ranges that were freed in this frame reusable.
+    #[inline]
+    pub fn end_frame(&mut self, context: &mut Context<impl Backing>, in_process: bool) {
+        self.policy.trigger.note_frame(self.layout.usage());
+        if !in_process && self.planner.has_job() && context.frame - self.last_pass > PATIENCE_FRAMES
+        {
+            self.planner.stop(&mut self.layout);
+        }
+        self.layout.release_pending();
+        context.list_clears(&mut self.layout);
+        context.mark_unused(&mut self.layout);
+    }
+
+    pub fn is_worth_a_job(&self, context: &Context<impl Backing>) -> bool {
+        let unblocked = self.planner.is_unblocked_by(context.headroom());
+        self.policy.trigger.is_worth_a_job(self.layout.usage(), context.frame, unblocked)
+    }
+
+    /// Does one pass's worth of the pool's job, if it has one.
+    pub fn advance_job(&mut self, pass: &mut Pass, context: &mut Context<impl Backing>) {
+        self.last_pass = context.frame;
+        let finished = self.planner.advance(&mut self.layout, &mut self.policy, pass, context);
+        context.list_clears(&mut self.layout);
+        context.mark_unused(&mut self.layout);
+        if let Some(start_capacity) = finished {
+            let usage = self.layout.usage();
+            self.policy.trigger.note_finished_job(start_capacity, usage, context.frame);
+        }
+    }
+
+    /// Panics if an invariant is broken.
+    pub fn check(&self) {
+        self.layout.check();
+        self.planner.check(&self.layout);
+        let in_service = self.layout.pages().iter().filter(|(_, page)| page.role != Role::Standby);
+        assert!(in_service.count() <= self.policy.sizes.max_pages.unwrap_or(u32::MAX) as usize);
+    }
+}

@@ -1,0 +1,186 @@
+//! The table of a pool's blocks, which tile its pages and are linked in address order.
+
+use std::ops::{Index, IndexMut};
+
+use super::block::{Block, NONE, State};
+
+#[derive(Clone)]
+pub(super) struct Blocks {
+    blocks: Vec<Block>,
+    /// The head of the list of unused slots.
+    unused: u32,
+}
+
+impl Blocks {
+    /// Starts with `sentinels` blocks, each of which heads an empty circular list.
+    pub fn new(sentinels: u32) -> Self {
+        let sentinel = |bin| Block { previous: bin, next: bin, ..Block::default() };
+        Self { blocks: (0..sentinels).map(sentinel).collect(), unused: NONE }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: u32) -> Option<&Block> {
+        self.blocks.get(index as usize)
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, index: u32) -> Option<&mut Block> {
+        self.blocks.get_mut(index as usize)
+    }
+
+    #[inline(always)]
+    pub fn has_slot(&self) -> bool {
+        self.unused != NONE
+    }
+
+    /// Takes an unused slot, which keeps its generation.
+    #[inline(always)]
+    pub fn take_slot(&mut self) -> u32 {
+        if !self.has_slot() {
+            self.add_slots();
+        }
+        let index = self.unused;
+        self.unused = self[index].next;
+        index
+    }
+
+    #[cold]
+    fn add_slots(&mut self) {
+        const BATCH: usize = 64;
+        let count = self.blocks.len();
+        if self.blocks.capacity() < count + BATCH {
+            // Doubling would leave up to half of the host memory unused.
+            self.blocks.reserve_exact(count / 4);
+        }
+        self.blocks.resize(count + BATCH, Block::default());
+        for index in (count..count + BATCH).rev() {
+            self.recycle(index as u32);
+        }
+    }
+
+    /// Returns a slot that is in no list.
+    #[inline(always)]
+    pub fn recycle(&mut self, index: u32) {
+        let next = std::mem::replace(&mut self.unused, index);
+        let block = &mut self[index];
+        block.set_state(State::Sentinel);
+        block.next = next;
+    }
+
+    /// Starts the list of a page, with one block that covers it. Returns the sentinel.
+    pub fn add_page(&mut self, page: u32, size: u32) -> u32 {
+        let (sentinel, whole) = (self.take_slot(), self.take_slot());
+        for (index, other, size) in [(sentinel, whole, 0), (whole, sentinel, size)] {
+            let block = &mut self[index];
+            (block.offset, block.size, block.page) = (0, size, page);
+            (block.below, block.above) = (other, other);
+        }
+        sentinel
+    }
+
+    /// The blocks that lie above `start`, up to the end of its page.
+    pub fn above(&self, start: u32) -> impl Iterator<Item = (u32, &Block)> {
+        let mut index = start;
+        std::iter::from_fn(move || {
+            index = self[index].above;
+            let block = &self[index];
+            (!block.is(State::Sentinel)).then_some((index, block))
+        })
+    }
+
+    /// Cuts the first `size` words off a block. Returns them as a new block, with no state yet.
+    #[inline(always)]
+    pub fn split_front(&mut self, index: u32, size: u32) -> u32 {
+        let front = self.take_slot();
+        let rest = &mut self[index];
+        let (offset, page, below) = (rest.offset, rest.page, rest.below);
+        rest.offset += size;
+        rest.size -= size;
+        rest.below = front;
+        self[below].above = front;
+        let block = &mut self[front];
+        (block.offset, block.size, block.page) = (offset, size, page);
+        (block.below, block.above) = (below, index);
+        front
+    }
+
+    /// Cuts a block down to `size` words. Returns the rest as a new block, with no state yet.
+    pub fn split_back(&mut self, index: u32, size: u32) -> u32 {
+        let other = self.split_front(index, size);
+        self.swap_places(index, other);
+        other
+    }
+
+    /// Extends a block over the one above it.
+    #[inline(always)]
+    pub fn absorb_above(&mut self, index: u32) {
+        let gone = self[index].above;
+        let Block { size, above, .. } = self[gone];
+        self[index].size += size;
+        self.link(index, above);
+        self.recycle(gone);
+    }
+
+    /// Extends a block over the one below it.
+    #[inline(always)]
+    pub fn absorb_below(&mut self, index: u32) {
+        let gone = self[index].below;
+        let Block { size, below, .. } = self[gone];
+        let block = &mut self[index];
+        block.offset -= size;
+        block.size += size;
+        self.link(below, index);
+        self.recycle(gone);
+    }
+
+    /// Gives each of two blocks the other's range. This is how a handle follows a move.
+    #[inline(always)]
+    pub fn swap_places(&mut self, first: u32, second: u32) {
+        // If the two are neighbours, tsuccessor links to each other turn around.
+        let renamed = |index| match index {
+            _ if index == first => second,
+            _ if index == second => first,
+            _ => index,
+        };
+        for (index, place) in [(first, self[second]), (second, self[first])] {
+            let block = &mut self[index];
+            (block.offset, block.size, block.page) = (place.offset, place.size, place.page);
+            self.link(renamed(place.below), index);
+            self.link(index, renamed(place.above));
+        }
+    }
+
+    /// Hands a block's range to a new block, which it returns, and leaves the old slot unused.
+    #[cold]
+    pub fn retire(&mut self, index: u32) -> u32 {
+        let successor = self.take_slot();
+        let old = self[index];
+        self[successor] = Block { stamp: self[successor].stamp, ..old };
+        self.link(old.below, successor);
+        self.link(successor, old.above);
+        self[index].set_state(State::Sentinel);
+        successor
+    }
+
+    #[inline(always)]
+    fn link(&mut self, below: u32, above: u32) {
+        self[below].above = above;
+        self[above].below = below;
+    }
+}
+
+impl Index<u32> for Blocks {
+    type Output = Block;
+
+    #[inline(always)]
+    fn index(&self, index: u32) -> &Block {
+        &self.blocks[index as usize]
+    }
+}
+
+impl IndexMut<u32> for Blocks {
+    #[inline(always)]
+    fn index_mut(&mut self, index: u32) -> &mut Block {
+        &mut self.blocks[index as usize]
+    }
+}

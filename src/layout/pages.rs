@@ -1,0 +1,140 @@
+//! The pages of one pool.
+
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It takes new allocations.
+    Open,
+    /// It is being emptied, and takes no allocations.
+    Closed,
+    /// It belongs to one allocation.
+    Dedicated,
+    /// It was created to replace a dedicated page, or that of a one-page pool, and waits until the
+    /// backing can copy into it.
+    Standby,
+}
+
+/// What the free space of a page holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FreeSpace {
+    /// It holds zeros, because no range has been vacated yet.
+    Fresh,
+    /// It holds zeros, because an allocation needed them and vacated ranges are cleared ever since.
+    KeptZero,
+    /// It holds old contents. A page that is only ever filled by uploads never pays for a clear.
+    Dirty,
+}
+
+/// One buffer of a pool. Sizes are in words.
+#[derive(Clone, Debug)]
+pub(crate) struct Page {
+    /// A number that no other page of the pool ever has, unlike its slot.
+    pub number: u64,
+    pub size: u32,
+    /// The size of its live, pending and reserved blocks.
+    pub used: u32,
+    pub role: Role,
+    /// The backing's number for it.
+    pub buffer: u32,
+    /// How many of its allocations are pinned.
+    pub pinned: u32,
+    /// For an empty page, the time from which no recorded command uses it, once that is known.
+    pub unused_since: Option<u64>,
+    pub(super) free_space: FreeSpace,
+    /// The block at which the list of its blocks starts and ends.
+    pub(super) sentinel: u32,
+    /// Whether it is in the list of pages that have become empty.
+    pub(super) listed: bool,
+}
+
+impl Page {
+    pub(super) fn new(number: u64, size: u32, role: Role, buffer: u32, sentinel: u32) -> Self {
+        let free_space = FreeSpace::Fresh;
+        let (used, pinned, unused_since, listed) = (0, 0, None, false);
+        Self {
+            number,
+            size,
+            used,
+            role,
+            buffer,
+            pinned,
+            unused_since,
+            free_space,
+            sentinel,
+            listed,
+        }
+    }
+
+    pub fn free(&self) -> u32 {
+        self.size - self.used
+    }
+}
+
+/// Names a page that may be destroyed before the name is used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PageKey {
+    slot: u32,
+    number: u64,
+}
+
+/// The pages by slot, which is how blocks name them.
+#[derive(Clone, Default)]
+pub(crate) struct Pages {
+    pages: Slab<Page>,
+    /// How many pages there have ever been.
+    created: u64,
+}
+
+impl Pages {
+    /// Adds the page that `make` builds from a number and a slot, and returns the slot.
+    pub(super) fn insert(&mut self, make: impl FnOnce(u64, u32) -> Page) -> u32 {
+        self.created += 1;
+        let page = make(self.created, self.pages.vacant_key() as u32);
+        self.pages.insert(page) as u32
+    }
+
+    pub(super) fn remove(&mut self, slot: u32) {
+        self.pages.remove(slot as usize);
+    }
+
+    pub fn key(&self, slot: u32) -> PageKey {
+        PageKey { slot, number: self[slot].number }
+    }
+
+    /// The slot of a page, if it still exists.
+    pub fn slot(&self, key: PageKey) -> Option<u32> {
+        self.pages.get(key.slot as usize).filter(|page| page.number == key.number).map(|_| key.slot)
+    }
+
+    pub fn len(&self) -> usize {
+        self.pages.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &Page)> {
+        self.pages.iter().map(|(slot, page)| (slot as u32, page))
+    }
+
+    /// The slot of the first page that is `wanted`.
+    pub fn find(&self, wanted: impl Fn(&Page) -> bool) -> Option<u32> {
+        self.iter().find(|(_, page)| wanted(page)).map(|(slot, _)| slot)
+    }
+}
+
+impl Index<u32> for Pages {
+    type Output = Page;
+
+    #[inline(always)]
+    fn index(&self, slot: u32) -> &Page {
+        &self.pages[slot as usize]
+    }
+}
+
+impl IndexMut<u32> for Pages {
+    #[inline(always)]
+    fn index_mut(&mut self, slot: u32) -> &mut Page {
+        &mut self.pages[slot as usize]
+    }
+}

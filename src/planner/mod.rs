@@ -1,0 +1,211 @@
+//! What to move next in one pool.
+//!
+//! A pool's defragmentation is a *job*, which lasts for many passes. The job is a series of
+//! *rounds* that [`strategy`] chooses, each of which is an [`evacuation`] or a [`compaction`] of
+//! some pages. In one *cycle*, each kind of round is tried on each page once at most. There are few
+//! cycles, so a job ends under any churn.
+
+mod compaction;
+mod evacuation;
+mod history;
+mod pass;
+mod placement;
+mod scope;
+mod strategy;
+
+pub(crate) use pass::Pass;
+pub(crate) use scope::Host;
+
+use compaction::Compactions;
+use evacuation::Evacuations;
+use history::History;
+use pass::Amount;
+use scope::{Progress, Scope};
+
+use crate::layout::{Layout, Role};
+use crate::policy::Policy;
+use crate::{DefragmentationStrategy, Leftover, LeftoverReason};
+
+/// A cycle during which the caller changed the pool is followed by another, up to this many.
+const MAX_CYCLES: u32 = 3;
+/// How many passes a job waits for the host, since a growing pool may never be ready.
+const MAX_WAITS: u32 = 64;
+/// How many rounds in a row may come to nothing in one pass, which bounds its time.
+const MAX_FRUITLESS_ROUNDS: u32 = 8;
+
+#[derive(Clone, Default)]
+pub(crate) struct Planner {
+    job: Option<Job>,
+    history: History,
+    /// The conditions under which the last job found nothing more to do.
+    settled: Option<Conditions>,
+}
+
+#[derive(Clone, Default)]
+struct Job {
+    /// The pool's capacity at the start, in words.
+    start_capacity: u64,
+    compactions: Compactions,
+    evacuations: Evacuations,
+    cycles: u32,
+    waits: u32,
+    /// The conditions at the start of the current cycle, once there is one.
+    cycle: Option<Conditions>,
+}
+
+/// All that the outcome of a job depends on, besides the layout that the last job left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Conditions {
+    changes: u64,
+    strategy: DefragmentationStrategy,
+    limit: Amount,
+    automatic: bool,
+}
+
+impl Planner {
+    pub fn has_job(&self) -> bool {
+        self.job.is_some()
+    }
+
+    pub fn start_job(&mut self, layout: &mut Layout) {
+        self.stop(layout);
+        self.history.start_job();
+        self.job = Some(Job { start_capacity: layout.usage().capacity, ..Job::default() });
+    }
+
+    /// Stops wherever the job is. What has moved stays moved.
+    pub fn stop(&mut self, layout: &mut Layout) {
+        self.withdraw_plans(layout);
+        self.job = None;
+    }
+
+    /// Reopens the pages that were to be emptied, and gives back the destinations of their
+    /// contents. Returns whether there were any.
+    pub fn withdraw_plans(&mut self, layout: &mut Layout) -> bool {
+        let history = &mut self.history;
+        self.job.as_mut().is_some_and(|job| job.evacuations.withdraw_all(layout, history))
+    }
+
+    /// Reopens one page that was to be emptied and has `size` words free, if there is one.
+    pub fn reopen_a_page(&mut self, layout: &mut Layout, size: u32) -> bool {
+        let history = &mut self.history;
+        self.job.as_mut().is_some_and(|job| job.evacuations.withdraw_one(size, layout, history))
+    }
+
+    /// Does one pass's worth of the job. If that ends it, returns the pool's capacity at its start.
+    pub fn advance(
+        &mut self,
+        layout: &mut Layout,
+        policy: &mut Policy,
+        pass: &mut Pass,
+        host: &mut impl Host,
+    ) -> Option<u64> {
+        let job = self.job.as_mut()?;
+        assert_eq!(layout.pending_count(), 0, "moves are made between frames");
+        layout.merge_free_space();
+        let (history, start_capacity) = (&mut self.history, job.start_capacity);
+        let scope = &mut Scope { layout, policy, history, pass, host, start_capacity };
+        let progress = job.advance(scope, &mut self.settled);
+        job.waits += u32::from(progress == Progress::Waiting);
+        let is_over = progress == Progress::Done || job.waits > MAX_WAITS;
+        is_over.then(|| self.stop(layout)).map(|()| start_capacity)
+    }
+
+    /// Whether the last job lacked room in the budget, and `headroom` bytes would be enough.
+    pub fn is_unblocked_by(&self, headroom: u64) -> bool {
+        self.history.awaited_headroom.is_some_and(|awaited| headroom >= awaited)
+    }
+
+    /// Makes the planner wait for more than `headroom` bytes before it tries a blocked page again.
+    pub fn await_more_than(&mut self, headroom: u64) {
+        if let Some(awaited) = &mut self.history.awaited_headroom {
+            *awaited = headroom.saturating_add(1).max(*awaited);
+        }
+    }
+
+    /// The pages that the last cycle had to leave.
+    pub fn leftovers(&self, layout: &Layout) -> impl Iterator<Item = Leftover> {
+        layout.pages().iter().filter_map(|(slot, page)| {
+            Some(Leftover { page: layout.page_id(slot), reason: self.history.of(slot, page).left? })
+        })
+    }
+
+    /// Panics if a page that holds something is closed for no reason, and so would never reopen.
+    pub fn check(&self, layout: &Layout) {
+        for (slot, page) in layout.pages().iter() {
+            let is_queued = |job: &Job| job.evacuations.contains(layout.pages().key(slot));
+            assert!(page.role != Role::Closed || page.used == 0 || self.job.iter().any(is_queued));
+        }
+    }
+}
+
+impl Job {
+    fn advance(
+        &mut self,
+        scope: &mut Scope<impl Host>,
+        settled: &mut Option<Conditions>,
+    ) -> Progress {
+        let earlier_moves = scope.pass.spent.moves;
+        for _ in 0..MAX_FRUITLESS_ROUNDS {
+            let progress = if !self.compactions.is_empty() {
+                self.compactions.advance(scope)
+            } else if !self.evacuations.is_empty() {
+                self.evacuations.advance(scope)
+            } else if !scope.is_ready() {
+                Progress::Waiting
+            } else if self.start_round(scope) || self.start_cycle(scope, settled) {
+                continue;
+            } else {
+                return Progress::Done;
+            };
+            if progress != Progress::Done {
+                return progress;
+            }
+            // The next round may write to what this one vacated, or move the same allocation.
+            if scope.pass.spent.moves > earlier_moves {
+                break;
+            }
+        }
+        Progress::Paused
+    }
+
+    /// Queues the next round of the current cycle. Returns false if there is none.
+    fn start_round(&mut self, scope: &mut Scope<impl Host>) -> bool {
+        let Some(round) = self.cycle.and_then(|_| strategy::next_round(scope)) else {
+            return false;
+        };
+        round.compact.iter().for_each(|&page| self.compactions.push(scope.layout, page));
+        round.evacuate.iter().for_each(|&page| self.evacuations.push(scope.layout, page, false));
+        round.shrink.iter().for_each(|&page| self.evacuations.push(scope.layout, page, true));
+        true
+    }
+
+    /// Starts another cycle. Returns false instead if that could find nothing new.
+    fn start_cycle(
+        &mut self,
+        scope: &mut Scope<impl Host>,
+        settled: &mut Option<Conditions>,
+    ) -> bool {
+        let Scope { layout, policy, history, pass, host, .. } = scope;
+        let Pass { strategy, limit, automatic, .. } = **pass;
+        let now = Conditions { changes: layout.usage().changes, strategy, limit, automatic };
+        if self.cycle == Some(now) {
+            // The device's memory may come back without any change to the pool.
+            let mut left = layout.pages().iter().map(|(slot, page)| history.of(slot, page).left);
+            *settled = left.all(|left| left != Some(LeftoverReason::OutOfMemory)).then_some(now);
+            return false;
+        }
+        let is_unblocked = history.awaited_headroom.is_some_and(|bytes| host.headroom() >= bytes);
+        let is_good_enough = automatic && !policy.trigger.is_wasteful(layout.usage());
+        let is_done = match self.cycle {
+            None => *settled == Some(now) && !is_unblocked,
+            Some(_) => self.cycles == MAX_CYCLES || is_good_enough,
+        };
+        if !is_done {
+            history.start_cycle(layout);
+            (*settled, self.cycle) = (None, Some(now));
+            self.cycles += 1;
+        }
+        !is_done
+    }
+}

@@ -1,0 +1,78 @@
+//! The limits of one pass, and what it has spent.
+
+use crate::layout::{Block, Flags};
+use crate::{DefragmentationDescriptor, DefragmentationStrategy, LeftoverReason};
+
+/// The work of one `defragment` call where the caller sets no limit.
+const PACE: Amount = Amount { bytes: 4 << 20, moves: 1024 };
+
+/// An amount of moving.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Amount {
+    pub bytes: u64,
+    pub moves: u64,
+}
+
+impl Amount {
+    const UNLIMITED: Self = Self { bytes: u64::MAX, moves: u64::MAX };
+
+    /// What moving an allocation takes.
+    #[inline]
+    pub fn of(block: &Block) -> Self {
+        Self { bytes: if block.has(Flags::VOLATILE) { 0 } else { block.requested() }, moves: 1 }
+    }
+
+    /// The limits that a descriptor sets, and `default` where it sets none.
+    fn limited(descriptor: &DefragmentationDescriptor, default: Self) -> Self {
+        let or = |limit, default| if limit == 0 { default } else { limit };
+        Self {
+            bytes: or(descriptor.max_bytes_to_move, default.bytes),
+            moves: or(descriptor.max_allocations_to_move.into(), default.moves),
+        }
+    }
+
+    #[inline]
+    pub fn plus(self, other: Self) -> Self {
+        Self { bytes: self.bytes + other.bytes, moves: self.moves + other.moves }
+    }
+
+    #[inline]
+    pub fn within(self, limit: Self) -> bool {
+        self.bytes <= limit.bytes && self.moves <= limit.moves
+    }
+}
+
+pub(crate) struct Pass {
+    pub strategy: DefragmentationStrategy,
+    /// Whether it is a call of `defragment`, which stops at good enough.
+    pub automatic: bool,
+    /// The caller's limit, which is never exceeded.
+    pub limit: Amount,
+    /// What the pass aims at. Only what cannot be split exceeds it: one allocation, or the
+    /// replacement of a page by a smaller one.
+    pub pace: Amount,
+    pub spent: Amount,
+}
+
+impl Pass {
+    pub fn new(descriptor: &DefragmentationDescriptor, automatic: bool) -> Self {
+        let limit = Amount::limited(descriptor, Amount::UNLIMITED);
+        let pace = if automatic { Amount::limited(descriptor, PACE) } else { limit };
+        Self { strategy: descriptor.strategy, automatic, limit, pace, spent: Amount::default() }
+    }
+
+    /// Why no pass with these limits could move an allocation, if none could.
+    #[inline]
+    pub fn obstacle(&self, block: &Block) -> Option<LeftoverReason> {
+        if block.has(Flags::PINNED) {
+            return Some(LeftoverReason::Pinned);
+        }
+        (Amount::of(block).bytes > self.limit.bytes).then_some(LeftoverReason::PassLimit)
+    }
+
+    /// Whether this pass has room for `amount`, which is within its limit.
+    #[inline]
+    pub fn admits(&self, amount: Amount) -> bool {
+        self.spent.moves == 0 || self.spent.plus(amount).within(self.pace)
+    }
+}

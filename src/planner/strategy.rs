@@ -1,0 +1,236 @@
+//! Choosing the next round of a job. The strategies differ only here.
+
+use std::collections::BTreeSet;
+
+use super::compaction::Forecast;
+use super::history::Tried;
+use super::pass::Amount;
+use super::scope::{Host, Scope};
+use crate::layout::{Page, Role};
+use crate::policy::MIN_PAGE_BYTES;
+use crate::span::{WORD, bytes};
+use crate::{DefragmentationStrategy as Strategy, LeftoverReason};
+
+/// How many attempts of one kind may fail in a row. The emptiest pages come first, so later ones
+/// are unlikely to fare better.
+const MAX_FAILURES: u32 = 3;
+/// The most bytes that a `Balanced` process compacts for each byte that this releases.
+const MAX_COMPACTION_COST: u64 = 16;
+/// The same for `defragment`.
+const MAX_AUTOMATIC_COMPACTION_COST: u64 = 3;
+
+/// The pages to work on next, by slot. It is empty if a page was tried and nothing came of it.
+#[derive(Default)]
+pub(super) struct Round {
+    /// The pages to compact. They come first, since the others may need the room.
+    pub compact: Vec<u32>,
+    /// The pages to empty into the holes of others.
+    pub evacuate: Vec<u32>,
+    /// The page to replace with a smaller one.
+    pub shrink: Option<u32>,
+}
+
+/// Returns the most rewarding round that has not been tried, if there is one.
+pub(super) fn next_round(scope: &mut Scope<impl Host>) -> Option<Round> {
+    // Moving data into an empty page would only keep that one instead of another.
+    let empty = scope.layout.empty_pages().filter(|(_, page)| page.role == Role::Open);
+    for slot in empty.map(|(slot, _)| slot).collect::<Vec<_>>() {
+        scope.layout.set_role(slot, Role::Closed);
+    }
+
+    // A fixed charge for each page makes a large one go before a small one that is as full.
+    let cost =
+        |page: &Page| ((u64::from(page.used) + MIN_PAGE_BYTES / WORD) << 30) / u64::from(page.size);
+    let open = || scope.layout.pages().iter().filter(|(_, page)| page.role == Role::Open);
+    let mut pages: Vec<_> = open().map(|(slot, page)| (cost(page), slot)).collect();
+    pages.sort_unstable();
+    let pages = pages.into_iter().map(|(_, slot)| slot).collect();
+    let free: u64 = open().map(|(_, page)| u64::from(page.free())).sum();
+    let slack = free.saturating_sub(scope.spare_room());
+    Chooser { scope, pages, slack }.choose()
+}
+
+struct Chooser<'a, 'b, H> {
+    scope: &'a mut Scope<'b, H>,
+    /// The open pages, beginning with those that release the most for what they hold.
+    pages: Vec<u32>,
+    /// The free words of those pages that the job may use up.
+    slack: u64,
+}
+
+impl<H: Host> Chooser<'_, '_, H> {
+    fn choose(&mut self) -> Option<Round> {
+        if self.scope.pass.strategy == Strategy::Fast {
+            return self.evacuate();
+        }
+        self.shrink_first().or_else(|| self.evacuate()).or_else(|| self.make_room()).or_else(|| {
+            // The others are compacted first, so that they can take more of the oversized page.
+            let oversized = self.pages.iter().copied().find(|&page| self.is_oversized(page));
+            self.compact(oversized).or_else(|| Some(self.shrink(oversized?)))
+        })
+    }
+
+    fn page(&self, slot: u32) -> &Page {
+        &self.scope.layout.pages()[slot]
+    }
+
+    /// Whether a kind of round is untried on a page, in which nothing is known to be stuck.
+    fn may_try(&self, slot: u32, round: Tried) -> bool {
+        let page = self.page(slot);
+        let history = self.scope.history.of(slot, page);
+        let is_stuck = page.pinned > 0 || history.left == Some(LeftoverReason::PassLimit);
+        !history.tried.contains(round) && !is_stuck
+    }
+
+    fn is_oversized(&self, slot: u32) -> bool {
+        self.scope.policy.sizes.is_oversized(self.page(slot), self.scope.pass.strategy)
+            && self.may_try(slot, Tried::SHRINKING)
+    }
+
+    fn shrink(&mut self, slot: u32) -> Round {
+        self.scope.history_of(slot).tried |= Tried::SHRINKING;
+        Round { shrink: Some(slot), ..Round::default() }
+    }
+
+    /// Shrinks a page that cannot go, and would be mostly empty even with all the others emptied
+    /// into it. Shrinking it last would move their contents twice.
+    fn shrink_first(&mut self) -> Option<Round> {
+        let (slot, layout) = (*self.pages.first()?, &*self.scope.layout);
+        let stays_empty = u64::from(self.page(slot).size) > self.slack.max(2 * layout.usage().used);
+        // Nothing has been released yet, so the move has to fit one pass.
+        let fits_a_pass = || {
+            let amounts = layout.live_blocks_of(slot).map(|(_, block)| Amount::of(block));
+            amounts.fold(Amount::default(), Amount::plus).within(self.scope.pass.pace)
+        };
+        (stays_empty && self.is_oversized(slot) && fits_a_pass()).then(|| self.shrink(slot))
+    }
+
+    /// Empties as many pages as the free space of the others could take.
+    fn evacuate(&mut self) -> Option<Round> {
+        if self.scope.history.failed_evacuations >= MAX_FAILURES {
+            return None;
+        }
+        let moves_once = self.scope.pass.strategy == Strategy::Fast;
+        let (mut round, mut slack) = (Round::default(), self.slack);
+        for &slot in &self.pages {
+            let (size, pinned) = (u64::from(self.page(slot).size), self.page(slot).pinned);
+            let history = self.scope.history_of(slot);
+            let is_tried = history.tried.contains(Tried::EVACUATING);
+            if is_tried || moves_once && history.received || size > slack {
+                continue;
+            }
+            history.tried |= Tried::EVACUATING;
+            if pinned > 0 {
+                history.left = Some(LeftoverReason::Pinned);
+            } else {
+                slack -= size;
+                round.evacuate.push(slot);
+            }
+        }
+        (!round.evacuate.is_empty()).then_some(round)
+    }
+
+    /// Takes a page whose contents fit no holes, and compacts others to make room for them.
+    fn make_room(&mut self) -> Option<Round> {
+        if self.scope.history.failed_room >= MAX_FAILURES {
+            return None;
+        }
+        let is_thorough = self.scope.pass.strategy == Strategy::Full
+            || self.scope.policy.trigger.refused.is_some();
+        let capacity = self.scope.layout.usage().capacity;
+        let slot = self.pages.iter().copied().find(|&slot| {
+            let size = u64::from(self.page(slot).size);
+            // In a large, nearly packed pool, the last page that could go costs the most.
+            let is_marginal = self.slack < (2 * size).min(capacity / 16) && !is_thorough;
+            size <= self.slack && !is_marginal && self.may_try(slot, Tried::MAKING_ROOM)
+        })?;
+        self.scope.history.failed_room += 1;
+        self.scope.history_of(slot).tried |= Tried::MAKING_ROOM;
+        Some(match self.pages_to_compact_for(slot) {
+            Ok(compact) => Round { compact, evacuate: vec![slot], shrink: None },
+            Err(reason) => {
+                self.scope.history_of(slot).left = Some(reason);
+                Round::default()
+            }
+        })
+    }
+
+    /// The pages to compact so that the contents of `source` fit, if that is possible and pays.
+    fn pages_to_compact_for(&self, source: u32) -> Result<Vec<u32>, LeftoverReason> {
+        let Scope { layout, pass, .. } = &*self.scope;
+        let mut sizes = Vec::new();
+        for (_, block) in layout.live_blocks_of(source) {
+            pass.obstacle(block).map_or(Ok(()), Err)?;
+            let alignment = layout.rules.shape_of(block).alignment;
+            sizes.push(u64::from(block.size).next_multiple_of(alignment.into()));
+        }
+        sizes.sort_unstable();
+
+        let released = bytes(self.page(source).size);
+        let mut allowance = match pass.strategy {
+            Strategy::Full => u64::MAX,
+            _ if pass.automatic => MAX_AUTOMATIC_COMPACTION_COST * released,
+            _ => MAX_COMPACTION_COST * released,
+        };
+        let mut others = self.pages.iter().copied().filter(|&page| page != source);
+        let (mut rooms, mut chosen) = (BTreeSet::new(), BTreeSet::new());
+        for size in sizes.into_iter().rev() {
+            let (room, page) = loop {
+                if let Some(&fit) = rooms.range((size, 0)..).next() {
+                    break fit;
+                }
+                let page = others.next().ok_or(LeftoverReason::NoRoom)?;
+                // A page that is too full for this block is not worth a visit, only an estimate.
+                let room = match self.page(page).free() {
+                    free if u64::from(free) < size => free,
+                    _ => Forecast::new(layout, page, pass).largest_hole_after,
+                };
+                rooms.insert((u64::from(room), page));
+            };
+            if chosen.insert(page) {
+                let cost = Forecast::new(layout, page, pass).cost.bytes;
+                allowance = allowance.checked_sub(cost).ok_or(LeftoverReason::NoRoom)?;
+            }
+            rooms.remove(&(room, page));
+            rooms.insert((room - size, page));
+        }
+        Ok(chosen.into_iter().collect())
+    }
+
+    /// Compacts the pages, other than `spared`, whose free space is worth joining.
+    fn compact(&mut self, spared: Option<u32>) -> Option<Round> {
+        let scope = &mut *self.scope;
+        let is_full = scope.pass.strategy == Strategy::Full;
+        let is_pool_roomy = self.slack >= scope.layout.usage().capacity / 5;
+        let (mut round, mut visited) = (Round::default(), Amount::default());
+        for &slot in self.pages.iter().filter(|&&slot| Some(slot) != spared) {
+            let page = &scope.layout.pages()[slot];
+            let (free, used) = (page.free(), page.used);
+            // Joining less than a fifth would copy over four bytes for each that it joins.
+            let is_roomy = is_pool_roomy && free >= page.size / 5;
+            let may_help = scope.policy.trigger.refused.is_some_and(|size| size <= free);
+            let is_tried = scope.history_of(slot).tried.contains(Tried::COMPACTING);
+            if is_tried || free == 0 || !(is_full || is_roomy || may_help) {
+                continue;
+            }
+            let forecast = Forecast::new(scope.layout, slot, scope.pass);
+            let history = scope.history_of(slot);
+            history.tried |= Tried::COMPACTING;
+            history.left = forecast.obstacle.or(history.left);
+            let (before, after) = (forecast.largest_hole, forecast.largest_hole_after);
+            // One page with room for what was refused is enough.
+            let served = scope.policy.trigger.refused.take_if(|size| *size <= after);
+            let is_needed = served.is_some_and(|size| size > before);
+            if forecast.cost.moves > 0 && (is_full || is_needed || is_roomy && after / 2 >= before)
+            {
+                round.compact.push(slot);
+            }
+            // A round looks no further ahead than one pass could move.
+            visited = visited.plus(Amount { bytes: bytes(used), moves: forecast.allocations });
+            if !visited.within(scope.pass.pace) {
+                break;
+            }
+        }
+        (visited.moves > 0).then_some(round)
+    }
+}

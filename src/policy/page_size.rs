@@ -1,0 +1,136 @@
+//! How large the pages of a pool are. Sizes are in bytes.
+
+use crate::error::require;
+use crate::layout::{Page, Request, Role, Rules, Usage};
+use crate::span::{WORD, bytes};
+use crate::{DefragmentationStrategy as Strategy, Error, PoolDescriptor, Result};
+
+pub(crate) const MIN_PAGE_BYTES: u64 = 256 << 10;
+/// The largest page that a pool picks for allocations to share.
+const MAX_SHARED_PAGE_BYTES: u64 = 64 << 20;
+/// The room that a large page leaves for the bytes that wgpu adds to vertex and index buffers.
+const PADDING_BYTES: u64 = 256;
+/// `Full` sizes its pages in these units.
+const TIGHT_UNIT: u64 = 64 << 10;
+
+#[derive(Clone)]
+pub(crate) struct PageSizes {
+    /// The size of every shared page, if the pool has a fixed one.
+    pub fixed: Option<u64>,
+    pub max_pages: Option<u32>,
+    granularity: u64,
+    max_size: u64,
+    padded: bool,
+    /// The pool's totals when allocations last added a page.
+    at_last_growth: Usage,
+}
+
+impl PageSizes {
+    pub fn new(pool: &PoolDescriptor, rules: &Rules, padded: bool) -> Result<Self> {
+        require(pool.max_pages != Some(0), "max_pages", 0, "be at least 1")?;
+        let mut sizes = Self {
+            fixed: None,
+            max_pages: pool.max_pages,
+            granularity: rules.granularity,
+            max_size: rules.max_size,
+            padded,
+            at_last_growth: Usage::default(),
+        };
+        let largest = sizes.less_padding(MAX_SHARED_PAGE_BYTES).min(rules.max_size);
+        sizes.fixed = pool.page_size.or(pool.max_pages.map(|_| largest));
+        sizes.fixed.map_or(Ok(()), |size| sizes.check(size))?;
+        Ok(sizes)
+    }
+
+    /// Refuses a page size that the pool cannot have.
+    pub fn check(&self, size: u64) -> Result<()> {
+        let requirement = match self.granularity {
+            WORD => "be a positive multiple of 4",
+            _ => "be a positive multiple of the pool's alignment",
+        };
+        require(size > 0 && size.is_multiple_of(self.granularity), "page_size", size, requirement)?;
+        if size > self.max_size {
+            return Err(Error::TooLarge { requested: size, limit: self.max_size });
+        }
+        Ok(())
+    }
+
+    pub fn is_one_page(&self) -> bool {
+        self.max_pages == Some(1)
+    }
+
+    /// Reduces a round size so that wgpu's padding does not spill into another driver block.
+    fn less_padding(&self, size: u64) -> u64 {
+        if self.padded && size >= 4 << 20 { size - PADDING_BYTES } else { size }
+    }
+
+    /// The kind of page that a request needs. A pool with a fixed size shares no other pages, as it
+    /// could never replace them with smaller ones.
+    pub fn role_for(&self, request: Request) -> Role {
+        let oversized = self.fixed.is_some_and(|size| bytes(request.shape.size) > size);
+        if oversized || request.is_dedicated() { Role::Dedicated } else { Role::Open }
+    }
+
+    /// Whether a pool that keeps `pages` pages may add one of `size`.
+    pub fn may_grow(&self, size: u64, pages: impl FnOnce() -> usize) -> bool {
+        let too_large = self.is_one_page() && Some(size) > self.fixed;
+        !too_large && self.max_pages.is_none_or(|max| pages() < max as usize)
+    }
+
+    /// The size that the pool would like its next page to have, and the least that will do.
+    pub fn next_page(&self, request: Request, usage: Usage) -> (u64, u64) {
+        let needed = bytes(request.shape.size);
+        if self.role_for(request) == Role::Dedicated {
+            return (needed, needed);
+        }
+        if let Some(size) = self.fixed {
+            return (size, size);
+        }
+        // While a pool is loading, growing fast keeps its buffers few, and soon makes each a whole
+        // block of driver memory, the only kind that wgpu gives back. One that mostly replaces its
+        // contents needs just a little more room.
+        let capacity = usage.capacity * WORD;
+        let allocated = usage.allocated_bytes.wrapping_sub(self.at_last_growth.allocated_bytes);
+        let freed = usage.freed_bytes.wrapping_sub(self.at_last_growth.freed_bytes);
+        let growth = match freed > allocated / 4 * 3 {
+            true => capacity / 6,
+            false => capacity.min(32 << 20).max(capacity / 2 + MIN_PAGE_BYTES),
+        };
+        let growth = growth.clamp(MIN_PAGE_BYTES, MAX_SHARED_PAGE_BYTES);
+        let nearest_power = 1u64 << (growth + growth / 2).ilog2();
+        let size = nearest_power.max((2 * needed).next_power_of_two());
+        if size > MAX_SHARED_PAGE_BYTES {
+            return (needed, needed);
+        }
+        (self.less_padding(size).min(self.max_size), needed)
+    }
+
+    /// How much of the budget's `room` a page may take. It is half at most, so that other pools and
+    /// defragmentation still find some.
+    pub fn share_of(&self, room: u64) -> u64 {
+        (room / 2).max(MIN_PAGE_BYTES).min(room) / self.granularity * self.granularity
+    }
+
+    pub fn note_growth(&mut self, usage: Usage) {
+        self.at_last_growth = usage;
+    }
+
+    /// Whether a smaller page should take this one's place.
+    pub fn is_oversized(&self, page: &Page, strategy: Strategy) -> bool {
+        let worthwhile = match strategy {
+            Strategy::Full => bytes(page.free()) >= TIGHT_UNIT.max(bytes(page.size) / 64),
+            _ => page.used <= page.size / 2 && bytes(page.size) > MIN_PAGE_BYTES,
+        };
+        self.fixed.is_none() && worthwhile
+    }
+
+    /// The size of a page that replaces a larger one and has to take `needed` bytes.
+    pub fn smaller_page(&self, needed: u64, strategy: Strategy) -> u64 {
+        if strategy == Strategy::Full {
+            return needed.next_multiple_of(TIGHT_UNIT);
+        }
+        // Some room to spare keeps the next allocation from growing the pool again.
+        let roomy = (needed + needed / 8).max(MIN_PAGE_BYTES);
+        self.less_padding(roomy.next_multiple_of(roomy.next_power_of_two() / 16))
+    }
+}
