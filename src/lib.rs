@@ -50,3 +50,7 @@ pub use virtual_heap::{VirtualHeap, VirtualLocation};
 #[cfg(all(doctest, feature = "gpu"))]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+
+#[cfg(all(doctest, feature = "gpu"))]
+#[doc = include_str!("../docs/engines.md")]
+struct Engines;

@@ -65,5 +65,10 @@ fn a_snapshot_survives_serialisation() {
 #[test]
 fn a_snapshot_of_version_1_still_opens() {
     let snapshot: Snapshot = serde_json::from_str(VERSION_1).unwrap();
-    assert_eq!((snapshot.version, snapshot.pools), (1, sample().snapshot().pools));
+    // A page's number is only a name, and the file keeps those that it was written with.
+    let mut expected = sample().snapshot().pools;
+    for (page, number) in expected[0].pages.iter_mut().zip([4294967297, 4294967298]) {
+        page.number = number;
+    }
+    assert_eq!((snapshot.version, snapshot.pools), (1, expected));
 }
