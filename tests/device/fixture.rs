@@ -123,7 +123,7 @@ pub async fn settle(heap: &mut Heap) {
     heap.flush();
 }
 
-/// Rewrites many scattered blocks, so that WebGPU confirms the buffer that the scatter shader needs.
+/// Rewrites many scattered blocks, so that WebGPU confirms the scatter shader's buffer.
 pub async fn prepare_shader(heap: &mut Heap, blocks: impl IntoIterator<Item = &mut Block>) {
     blocks.into_iter().for_each(|block| block.rewrite(heap));
     settle(heap).await;

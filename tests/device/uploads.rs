@@ -35,7 +35,7 @@ async fn a_large_write_neither_overtakes_nor_buries_small_ones(rig: &mut Rig) {
         rig.take_route(route).await;
         let (mut heap, pool) = rig.heap_with_pages(MIB);
         let mut target = zeros(&mut heap, pool, MIB);
-        // On WebGPU, the page is unconfirmed in the first round, and the shader's buffer in the next.
+        // On WebGPU, the page is unconfirmed in the first round, and the shader's buffer next.
         for _ in 0..3 {
             // Each series has enough writes for a dispatch, both under the large ones and beyond.
             let series = |heap: &mut Heap, target: &mut Block, start| {

@@ -1,9 +1,10 @@
-//! On WebGPU, uploads go through `write_buffer`, in few calls.
+//! Uploads through `write_buffer` take few calls. That is all of them on WebGPU, and on WebGL2
+//! those that find no staging left.
 
 use wgpu_heap::HeapDescriptor;
 
 use crate::fixture::*;
-use crate::rig::{Rig, Route, Usages, apply, webgpu_test};
+use crate::rig::{Rig, Route, Usages, apply, webgl2_test, webgpu_test};
 
 #[apply(webgpu_test)]
 async fn adjacent_uploads_share_a_call(rig: &mut Rig) {
@@ -45,4 +46,23 @@ async fn long_writes_to_an_unconfirmed_page_wait_as_far_as_the_arena_may_grow(ri
         assert!(heap.statistics().arena_bytes <= max_pending_upload_bytes + 64 * KIB);
         rig.assert_intact(&mut heap, &live).await;
     }
+}
+
+#[apply(webgl2_test)]
+async fn staging_that_has_run_out_is_not_polled_for_at_each_write(rig: &Rig) {
+    const WRITES: u64 = 3000;
+    let max_pending_upload_bytes = 2 * MIB;
+    let mut heap = rig.heap_with(&HeapDescriptor { budget: None, max_pending_upload_bytes });
+    let pool = heap.create_pool(&paged(Usages::VERTEX, 4 * MIB)).unwrap();
+    let mut live = [zeros(&mut heap, pool, 4 * MIB)];
+    settle(&mut heap).await;
+    // Nothing is awaited, so no staging buffer comes back.
+    let polls = rig.count_webgl2_calls("getSyncParameter", || {
+        for number in 0..WRITES {
+            write(&mut heap, &mut live[0], number % 256 * 16 * KIB, 12 * KIB);
+        }
+    });
+    assert!(heap.statistics().staging_bytes < WRITES * 12 * KIB / 2);
+    assert!((1..WRITES / 4).contains(&polls), "{polls} polls");
+    rig.assert_intact(&mut heap, &live).await;
 }

@@ -186,7 +186,8 @@ replacements! {
         handle: vk::Device, info: *const vk::BufferCreateInfo,
         allocator: *const vk::AllocationCallbacks, out: *mut vk::Buffer,
     ) -> vk::Result, |device, forward| {
-        if device.driver.monitor().admit_buffer(kind_of(&*info)) { forward() } else { OUT_OF_MEMORY }
+        let kind = kind_of(&*info);
+        if device.driver.monitor().admit_buffer(kind) { forward() } else { OUT_OF_MEMORY }
     };
 
     b"vkAllocateMemory" => PFN_vkAllocateMemory, fp_v1_0.allocate_memory(

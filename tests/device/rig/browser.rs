@@ -1,11 +1,11 @@
 //! The two back ends of a browser.
 
 use test_driver::Monitor;
-use wasm_bindgen::JsCast;
+use wasm_bindgen::{JsCast, JsValue};
 use web_sys::{OffscreenCanvas, WebGl2RenderingContext};
 use wgpu_heap::wgpu;
 
-use super::{Route, webgpu};
+use super::{Rig, Route, wrappers};
 
 pub enum Platform {
     WebGpu(Monitor, Route),
@@ -34,7 +34,7 @@ impl Platform {
     pub async fn adapter(&self) -> wgpu::Adapter {
         let (backend, canvas) = match self {
             Self::WebGpu(_, route) => {
-                webgpu::pose(*route != Route::Gpu);
+                wrappers::pose(*route != Route::Gpu);
                 (wgpu::Backend::BrowserWebGpu, None)
             }
             Self::WebGl2(canvas) => (wgpu::Backend::Gl, Some(canvas.clone())),
@@ -58,7 +58,7 @@ impl Platform {
 
     pub fn attach(&self, device: &wgpu::Device) {
         if let Self::WebGpu(monitor, route) = self {
-            webgpu::attach(device, monitor, *route != Route::Commands);
+            wrappers::attach(device, monitor, *route != Route::Commands);
         }
     }
 
@@ -75,13 +75,16 @@ impl Platform {
         true
     }
 
-    /// An error of WebGL2 itself, which wgpu does not look for.
-    pub fn take_error(&self) -> Option<String> {
+    fn context(&self) -> Option<WebGl2RenderingContext> {
         let Self::WebGl2(canvas) = self else {
             return None;
         };
-        let context = canvas.get_context("webgl2").ok().flatten().expect("wgpu's context");
-        match context.unchecked_into::<WebGl2RenderingContext>().get_error() {
+        Some(canvas.get_context("webgl2").ok().flatten().expect("wgpu's context").unchecked_into())
+    }
+
+    /// An error of WebGL2 itself, which wgpu does not look for.
+    pub fn take_error(&self) -> Option<String> {
+        match self.context()?.get_error() {
             WebGl2RenderingContext::NO_ERROR => None,
             code => Some(format!("GL error {code:#x}")),
         }
@@ -89,5 +92,14 @@ impl Platform {
 
     pub async fn pause() {
         gloo_timers::future::TimeoutFuture::new(0).await;
+    }
+}
+
+impl Rig {
+    /// How often `act` calls a method of the WebGL2 context.
+    pub fn count_webgl2_calls(&self, method: &str, act: impl FnOnce()) -> u64 {
+        let calls = wrappers::count_calls(&self.platform.context().expect("WebGL2"), method);
+        act();
+        calls.call0(&JsValue::NULL).unwrap().as_f64().unwrap() as u64
     }
 }

@@ -23,6 +23,12 @@ macro_rules! webgpu_test {
     ($($test:tt)*) => { $crate::rig::test_on! { [webgpu] $($test)* } };
 }
 
+/// Runs on WebGL2, which alone has staging buffers and cannot wait for them.
+#[cfg(target_family = "wasm")]
+macro_rules! webgl2_test {
+    ($($test:tt)*) => { $crate::rig::test_on! { [webgl2] $($test)* } };
+}
+
 macro_rules! test_on {
     (
         [$($platform:ident)*]
@@ -69,6 +75,6 @@ macro_rules! test_on {
 
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use driver_test;
-#[cfg(target_family = "wasm")]
-pub(crate) use webgpu_test;
 pub(crate) use {device_test, monitored_test, test_on};
+#[cfg(target_family = "wasm")]
+pub(crate) use {webgl2_test, webgpu_test};

@@ -10,7 +10,7 @@ mod native;
 mod reading;
 mod routes;
 #[cfg(target_family = "wasm")]
-mod webgpu;
+mod wrappers;
 mod writing;
 
 use std::cell::OnceCell;

@@ -1,5 +1,4 @@
-// Wraps the methods of WebGPU's objects, as the test driver wraps those of Vulkan. Only the given
-// objects change, so one test's device is not affected by another's.
+// Wraps the methods of a browser's GPU objects, as the test driver wraps Vulkan's functions.
 
 /** Makes `object[method]` call `before` with its arguments first, and `after` with its result. */
 function wrap(object, method, before, after = () => {}) {
@@ -42,4 +41,11 @@ export function hideCompute(device) {
     limits[name] = name.startsWith("maxCompute") ? 0 : device.limits[name];
   }
   Object.defineProperty(device, "limits", { value: limits });
+}
+
+/** Returns a function that tells how often `object[method]` has been called since. */
+export function countCalls(object, method) {
+  let calls = 0;
+  wrap(object, method, () => calls++);
+  return () => calls;
 }

@@ -1,4 +1,4 @@
-//! Feeding a [`Monitor`] from the wrappers in `webgpu.js`.
+//! Counting calls and failing buffers in a browser, through the wrappers in `wrappers.js`.
 
 use test_driver::{BufferKind, Monitor};
 use wasm_bindgen::prelude::*;
@@ -6,12 +6,14 @@ use wgpu_heap::wgpu;
 
 use super::Usages;
 
-#[wasm_bindgen(module = "/tests/device/rig/webgpu.js")]
+#[wasm_bindgen(module = "/tests/device/rig/wrappers.js")]
 extern "C" {
     fn watch(device: &JsValue, count: JsValue, admit: JsValue);
     pub fn pose(software: bool);
     #[wasm_bindgen(js_name = hideCompute)]
     fn hide_compute(device: &JsValue);
+    #[wasm_bindgen(js_name = countCalls)]
+    pub fn count_calls(object: &JsValue, method: &str) -> js_sys::Function;
 }
 
 /// Has a WebGPU device report to `monitor`, and deny that it has compute unless `compute` is set.
