@@ -32,9 +32,6 @@ pub use descriptor::{
 };
 pub use error::Error;
 pub(crate) use error::Result;
-#[cfg(all(feature = "gpu", feature = "testing"))]
-#[doc(hidden)]
-pub use gpu::testing;
 #[cfg(feature = "gpu")]
 pub use gpu::{Fence, Readback};
 pub use handle::{Allocation, PageId, Pool};

@@ -2,16 +2,12 @@
 
 #[cfg(target_os = "linux")]
 mod huge_pages;
-#[cfg(feature = "gpu")]
-mod packed;
 
 use std::cell::Cell;
 use std::fmt;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
-#[cfg(feature = "gpu")]
-pub(crate) use packed::PackedArena;
 
 use crate::{Error, Result};
 

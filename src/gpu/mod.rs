@@ -1,43 +1,38 @@
 //! Everything that touches the device. It knows buffers and ranges, and nothing of allocations.
+//!
+//! Writes wait in [`upload`], and copies and clears in [`moves`]. Both hand their ranges to
+//! [`transfer`], which chooses a route, records the commands and submits them.
 
-mod batch;
-mod buffers;
 mod capabilities;
+mod confirmation;
+mod device;
 mod fence;
-mod overlap;
+mod idle;
+mod moves;
 mod pages;
 mod readback;
-mod scatter;
-mod signal;
-mod staging;
-#[cfg(feature = "testing")]
-pub mod testing;
 mod transfer;
-#[cfg(all(feature = "webgpu", target_arch = "wasm32", target_os = "unknown"))]
-mod typed_array;
-mod uploads;
-mod writing;
+mod upload;
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use batch::Batch;
-use buffers::BufferKind;
+use bytemuck::Pod;
 use capabilities::Capabilities;
-use pages::PageBuffers;
-use transfer::Transfer;
-use uploads::Uploads;
-
+use device::Device;
 pub use fence::Fence;
+use fence::Fences;
+use moves::Moves;
+use pages::PageBuffers;
 pub use readback::Readback;
+use readback::Readbacks;
+use transfer::{Backlog, Transfer};
+use upload::Uploads;
 
 use crate::backing::{Backing, PageLimits};
-use crate::span::Span;
+use crate::span::{Span, bytes};
 use crate::{HeapDescriptor, Pool, PoolDescriptor, Result, Statistics, wgpu};
-
-/// Staging, scratch and arena memory goes when it has not been needed for this many frames.
-const IDLE_FRAMES: u64 = 64;
 
 /// What the buffers of a pool are like.
 #[derive(Clone)]
@@ -47,17 +42,18 @@ struct PoolBuffers {
 }
 
 pub(crate) struct Gpu {
-    /// By the slot of the pool.
+    capabilities: Capabilities,
+    /// Indexed by the slot of the pool.
     pools: Vec<PoolBuffers>,
     pages: PageBuffers,
     uploads: Uploads,
-    batch: Batch,
+    moves: Moves,
     transfer: Transfer,
-    readback_bytes: Arc<AtomicU64>,
-    frames_since_bounce: u64,
+    readbacks: Readbacks,
+    fences: Fences,
     /// Whether an allocation was bound while writes were waiting, with no flush since.
     bound_unflushed: AtomicBool,
-    /// Whether a frame has ended like that before. One warning is enough.
+    /// Whether the heap has warned of that. One warning is enough.
     warned: bool,
 }
 
@@ -68,27 +64,25 @@ impl Gpu {
         queue: &wgpu::Queue,
         descriptor: &HeapDescriptor,
     ) -> Self {
+        let (info, capabilities) = (adapter.get_info(), Capabilities::new(adapter, device));
+        let device = Device { raw: device.clone(), queue: queue.clone(), backend: info.backend };
         let uploads = Uploads::new(descriptor.max_pending_upload_bytes);
         Self {
+            transfer: Transfer::new(device, &info, &capabilities, uploads.batch.limit),
+            readbacks: Readbacks::new(capabilities.limits.max_buffer_size),
+            capabilities,
             pools: Vec::new(),
             pages: PageBuffers::default(),
-            batch: Batch::default(),
-            transfer: Transfer::new(
-                device,
-                queue,
-                Capabilities::new(adapter, device),
-                uploads.limit,
-            ),
             uploads,
-            readback_bytes: Arc::default(),
-            frames_since_bounce: 0,
+            moves: Moves::default(),
+            fences: Fences::default(),
             bound_unflushed: false.into(),
             warned: false,
         }
     }
 
     pub fn page_limits(&self, usage: wgpu::BufferUsages) -> Result<PageLimits> {
-        self.transfer.capabilities.page_limits(usage)
+        self.capabilities.page_limits(usage)
     }
 
     pub fn add_pool(&mut self, pool: Pool, descriptor: &PoolDescriptor) {
@@ -110,7 +104,7 @@ impl Gpu {
         &self.pages[number].checked.raw
     }
 
-    /// The buffer of a page, for a caller who may use it whatever it holds.
+    /// The buffer of a page, for a caller who may use it even while the page is empty.
     pub fn lend(&self, number: u32) -> &wgpu::Buffer {
         self.pages[number].lent.store(true, Ordering::Relaxed);
         self.buffer(number)
@@ -118,16 +112,59 @@ impl Gpu {
 
     /// The size with which an allocation of `size` bytes at `span` can be bound.
     pub fn binding_size(&self, pool: Pool, span: Span, size: u64) -> Result<u64> {
-        self.transfer.capabilities.binding_size(self.usage(pool), span, size)
+        self.capabilities.binding_size(self.usage(pool), span, size)
+    }
+
+    /// Notes that the caller has got a range to record a command with.
+    #[inline]
+    pub fn note_binding(&self) {
+        if !self.uploads.batch.is_empty() {
+            self.bound_unflushed.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Makes sure that the next write can land, however little memory is left by then. The heap
+    /// calls this before it changes anything. It holds until the next `trim` or `end_frame`.
+    #[inline]
+    pub fn prepare_write(&mut self) -> Result<()> {
+        self.transfer.recorder.reserve_staging()
+    }
+
+    /// Queues `data`, padded with zeros to the size of `target`.
+    #[inline]
+    pub fn write(&mut self, target: Span, data: &[u8]) {
+        self.uploads.write(target, data, &self.pages, &mut self.transfer);
+        if self.uploads.is_due(&self.transfer) {
+            self.submit();
+        }
+    }
+
+    /// Queues `count` zero values for `target`, and lends them out to be filled.
+    pub fn write_in_place<T: Pod>(&mut self, target: Span, count: usize) -> Result<&mut [T]> {
+        let is_due = self.uploads.is_due(&self.transfer);
+        if is_due || self.uploads.batch.exceeds_limit_with(bytes(target.size)) {
+            self.submit();
+        }
+        let lent = self.uploads.batch.push_zeros(target)?;
+        Ok(bytemuck::cast_slice_mut(&mut lent[..count * size_of::<T>()]))
+    }
+
+    /// Reads a byte range of a page, in the caller's `encoder` or else in a submit of its own.
+    pub fn read(
+        &mut self,
+        page: u32,
+        range: Range<u64>,
+        encoder: Option<&mut wgpu::CommandEncoder>,
+    ) -> Result<Readback> {
+        let recorder = &mut self.transfer.recorder;
+        let request = self.readbacks.request(&self.pages[page], range, recorder, &self.fences)?;
+        self.record_waiting_work();
+        Ok(request.start(&mut self.transfer.recorder, encoder))
     }
 
     /// A fence behind all that has been submitted.
     pub fn fence(&mut self) -> Fence {
-        let transfer = &mut self.transfer;
-        #[cfg(feature = "testing")]
-        transfer.factory.faults.release_verdicts(&transfer.queue);
-        let verdicts = transfer.factory.outstanding_verdicts();
-        Fence::new(&transfer.queue, transfer.poller(), verdicts)
+        self.fences.insert(&mut self.transfer.recorder.factory)
     }
 
     pub fn destroy_pages(&mut self) {
@@ -138,73 +175,69 @@ impl Gpu {
     /// Completes the statistics of the layout.
     pub fn statistics(&self, layout: Statistics) -> Statistics {
         Statistics {
-            staged_bytes: self.uploads.staged_bytes,
-            staging_bytes: self.transfer.staging.bytes() + self.transfer.scatter.bytes(),
-            arena_bytes: self.uploads.arena.capacity_bytes() as u64,
+            staged_bytes: self.uploads.batch.waiting_bytes,
+            staging_bytes: self.transfer.buffer_bytes(),
+            arena_bytes: self.uploads.batch.arena.capacity_bytes() as u64,
             scratch_bytes: self.pages.scratch_bytes(),
-            readback_bytes: self.readback_bytes.load(Ordering::Relaxed),
+            readback_bytes: self.readbacks.bytes(),
             ..layout
         }
     }
 
     /// The bytes that wait to be uploaded to each buffer that has any.
     pub fn staged_bytes_by_buffer(&self) -> HashMap<u32, u64> {
-        let mut staged = HashMap::new();
-        for (buffer, size) in self.uploads.sizes() {
-            *staged.entry(buffer).or_default() += size;
+        let mut waiting = HashMap::new();
+        for target in self.uploads.batch.targets() {
+            *waiting.entry(target.buffer).or_default() += bytes(target.size);
         }
-        staged
+        waiting
+    }
+
+    fn record_waiting_work(&mut self) {
+        *self.bound_unflushed.get_mut() = false;
+        self.uploads.record(&self.pages, &mut self.transfer);
+        self.moves.record(&self.pages, &mut self.transfer);
     }
 }
 
 impl Backing for Gpu {
     fn submit(&mut self) {
-        *self.bound_unflushed.get_mut() = false;
-        let Self { pages, batch, transfer, uploads, .. } = self;
-        if !uploads.is_empty() {
-            uploads.drain(|writes, arena| batch.send_writes(writes, arena, pages, transfer));
-        }
-        if !batch.is_empty() {
-            batch.send(pages, transfer);
-        }
-        transfer.submit();
+        self.record_waiting_work();
+        self.transfer.recorder.submit();
     }
 
     fn take_failed_pages(&mut self) -> Vec<u32> {
-        let failed = self.pages.settle();
-        failed.iter().for_each(|&page| self.uploads.forget(page));
+        let failed = self.pages.take_failed();
+        failed.iter().for_each(|&page| self.uploads.batch.forget(page));
         failed
     }
 
-    fn end_frame(&mut self, _frame: u64) {
-        self.warn_of_missing_flush();
-        self.submit();
-        self.uploads.end_frame();
-        self.transfer.staging.end_frame();
-        self.transfer.scatter.end_frame();
-        self.frames_since_bounce += 1;
-        if self.frames_since_bounce == IDLE_FRAMES {
-            self.pages.destroy_scratch();
+    fn end_frame(&mut self, frame: u64) {
+        // This cannot be an error, since the commands may have used none of what was written.
+        if *self.bound_unflushed.get_mut() && !std::mem::replace(&mut self.warned, true) {
+            log::warn!("commands were submitted ahead of the heap's writes; call `flush` first");
         }
+        self.submit();
+        self.uploads.end_frame(frame);
+        self.transfer.end_frame(frame);
+        self.pages.end_frame(frame);
     }
 
     fn trim(&mut self) {
         self.uploads.trim();
-        self.transfer.trim();
+        self.transfer.trim(!self.uploads.batch.is_empty());
         self.pages.destroy_scratch();
-        self.batch = Batch::default();
+        self.moves = Moves::default();
     }
 
     fn destroy_deferred_pages(&mut self) {
-        self.pages.destroy_retired();
+        self.pages.destroy_deferred();
     }
 
     fn create_page(&mut self, pool: Pool, size: u64) -> Result<u32> {
         let PoolBuffers { label, usage } = &self.pools[pool.slot()];
-        let Transfer { capabilities, factory, .. } = &mut self.transfer;
-        let buffer =
-            factory.create(BufferKind::Page, label, size, capabilities.with_transfers(*usage))?;
-        Ok(self.pages.insert(buffer, capabilities.is_index_only(*usage)))
+        let factory = &mut self.transfer.recorder.factory;
+        self.pages.create(label, size, *usage, factory, &self.capabilities)
     }
 
     fn destroy_page(&mut self, buffer: u32) {
@@ -216,17 +249,15 @@ impl Backing for Gpu {
     }
 
     fn prepare_copies_within(&mut self, buffer: u32) -> Result<bool> {
-        self.frames_since_bounce = 0;
-        let Transfer { capabilities, factory, .. } = &mut self.transfer;
-        self.pages.prepare_scratch(buffer, factory, capabilities)
+        self.pages.prepare_scratch(buffer, &mut self.transfer.recorder.factory, &self.capabilities)
     }
 
     fn copy(&mut self, from: Span, to: Span) {
-        self.batch.copy(from, to);
+        self.moves.copy(from, to);
     }
 
     fn clear(&mut self, span: Span) {
-        self.batch.clear(span);
+        self.moves.clear(span);
     }
 }
 

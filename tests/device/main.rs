@@ -4,6 +4,7 @@
 
 #[cfg(not(target_family = "wasm"))]
 mod driver;
+mod driver_failures;
 mod faults;
 mod fixture;
 mod frees;

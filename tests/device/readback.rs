@@ -147,12 +147,14 @@ async fn a_read_in_an_encoder_that_never_runs_is_an_error(rig: &Rig) {
 }
 
 #[apply(device_test)]
-async fn waiting_for_a_read_that_is_not_submitted_does_not_hang(rig: &Rig) {
+async fn a_read_that_is_given_up_before_its_submit_frees_its_buffer(rig: &Rig) {
     let (mut heap, target) = heap_with_block(rig, 64);
     let mut encoder = rig.encoder();
-    match heap.read_in(&mut encoder, target.handle, ..).unwrap().wait() {
-        result if IN_BROWSER => assert_refused!(result, Error::WouldBlock { .. }),
-        result => assert_refused!(result, Error::OutOfOrder { .. }),
+    let mut readback = heap.read_in(&mut encoder, target.handle, ..).unwrap();
+    assert_eq!(readback.try_take(), None);
+    match IN_BROWSER {
+        true => assert_refused!(readback.wait(), Error::WouldBlock { .. }),
+        false => drop(readback),
     }
     rig.submit(encoder);
     rig.until(|| (heap.statistics().readback_bytes == 0).then_some(())).await;

@@ -4,25 +4,19 @@
 
 use std::collections::BinaryHeap;
 
-/// Where the bytes of a write are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Origin {
-    Arena,
-    /// In this staging chunk.
-    Chunk(u16),
-    /// Already on the queue. The write only hides the earlier ones beneath it.
-    Queue,
-}
+use crate::gpu::transfer::{Region, Store};
+use crate::span::Span;
 
-/// Offsets and sizes are in words.
+/// A write that waits for a flush. One that is already on the queue is listed only because it hides
+/// the earlier writes beneath it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Write {
-    pub buffer: u32,
-    pub offset: u32,
-    pub size: u32,
-    pub origin: Origin,
-    /// The offset of its bytes in the origin.
-    pub at: u32,
+    pub target: Span,
+    pub store: Store,
+    /// The number of its staging chunk, or 0 in another store.
+    pub chunk: u16,
+    /// The offset of its words in the arena or the chunk.
+    pub source: u32,
     /// Later writes have higher numbers.
     pub order: u32,
 }
@@ -31,32 +25,39 @@ impl Write {
     /// Where it starts, across all buffers.
     #[inline]
     pub fn start(&self) -> u64 {
-        (u64::from(self.buffer) << 32) + u64::from(self.offset)
+        (u64::from(self.target.buffer) << 32) + u64::from(self.target.offset)
     }
 
     #[inline]
     pub fn end(&self) -> u64 {
-        self.start() + u64::from(self.size)
+        self.start() + u64::from(self.target.size)
     }
 
-    /// Whether `next` carries on from this write, both where it goes and where it comes from.
+    /// Whether `next` starts where this write ends, and waits in the same memory.
+    #[inline]
+    pub fn is_followed_by(&self, next: &Self) -> bool {
+        self.end() == next.start() && (self.store, self.chunk) == (next.store, next.chunk)
+    }
+
+    /// Whether `next` also follows this write in that memory, so that one copy can serve both.
     #[inline]
     pub fn continues_with(&self, next: &Self) -> bool {
-        self.end() == next.start() && self.origin == next.origin && self.at + self.size == next.at
+        self.is_followed_by(next) && self.source + self.target.size == next.source
+    }
+
+    #[inline]
+    pub fn region(&self) -> Region {
+        Region { source: self.source, target: self.target.offset, size: self.target.size }
     }
 
     fn part(&self, start: u64, end: u64) -> Self {
-        let skipped = (start - self.start()) as u32;
-        Self {
-            offset: self.offset + skipped,
-            size: (end - start) as u32,
-            at: self.at + skipped,
-            ..*self
-        }
+        let (skipped, size) = ((start - self.start()) as u32, (end - start) as u32);
+        let target = Span { offset: self.target.offset + skipped, size, ..self.target };
+        Self { target, source: self.source + skipped, ..*self }
     }
 }
 
-/// Sorts `writes` by place, and cuts away all that a later write covers. `spare` is for reuse.
+/// Sorts `writes` by target, and cuts away all that a later write covers. `spare` is working memory.
 pub(super) fn resolve(writes: &mut Vec<Write>, spare: &mut Vec<Write>) {
     let is_resolved = |writes: &[Write]| writes.is_sorted_by(|low, high| low.end() <= high.start());
     if is_resolved(writes) {
@@ -92,7 +93,7 @@ pub(super) fn resolve(writes: &mut Vec<Write>, spare: &mut Vec<Write>) {
 #[inline]
 pub(super) fn append(writes: &mut Vec<Write>, write: Write) {
     match writes.last_mut() {
-        Some(last) if last.continues_with(&write) => last.size += write.size,
+        Some(last) if last.continues_with(&write) => last.target.size += write.target.size,
         _ => writes.push(write),
     }
 }
@@ -104,18 +105,19 @@ mod tests {
     use super::*;
 
     /// For each word written, where its value comes from if the writes land in list order.
-    fn outcome(writes: &[Write]) -> BTreeMap<(u32, u32), (Origin, u32)> {
+    fn outcome(writes: &[Write]) -> BTreeMap<(u32, u32), (Store, u32)> {
         let words = |write: &Write| {
-            let Write { buffer, offset, size, origin, at, .. } = *write;
-            (0..size).map(move |word| ((buffer, offset + word), (origin, at + word)))
+            let Write { target: Span { buffer, offset, size }, store, source, .. } = *write;
+            (0..size).map(move |word| ((buffer, offset + word), (store, source + word)))
         };
         let mut outcome = BTreeMap::new();
         outcome.extend(writes.iter().flat_map(words));
         outcome
     }
 
-    fn write(offset: u32, size: u32, at: u32, order: u32) -> Write {
-        Write { buffer: 0, offset, size, origin: Origin::Arena, at, order }
+    fn write(offset: u32, size: u32, source: u32, order: u32) -> Write {
+        let target = Span { buffer: 0, offset, size };
+        Write { target, store: Store::Arena, chunk: 0, source, order }
     }
 
     #[test]
@@ -123,16 +125,18 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
             let mut writes: Vec<Write> = (0..random.u32(0..12))
-                .map(|order| Write {
-                    buffer: random.u32(0..2),
-                    origin: [Origin::Arena, Origin::Chunk(0), Origin::Queue][random.usize(0..3)],
-                    ..write(random.u32(0..30), random.u32(1..12), random.u32(0..20), order)
+                .map(|order| {
+                    let mut write =
+                        write(random.u32(0..30), random.u32(1..12), random.u32(0..20), order);
+                    write.target.buffer = random.u32(0..2);
+                    write.store = [Store::Arena, Store::Staging, Store::Queue][random.usize(0..3)];
+                    write
                 })
                 .collect();
             let expected = outcome(&writes);
             resolve(&mut writes, &mut Vec::new());
             assert_eq!(outcome(&writes), expected);
-            assert!(writes.iter().all(|write| write.size > 0));
+            assert!(writes.iter().all(|write| write.target.size > 0));
             assert!(writes.windows(2).all(|pair| pair[0].end() <= pair[1].start()));
         }
     }

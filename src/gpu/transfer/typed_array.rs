@@ -8,14 +8,12 @@ use std::cell::RefCell;
 use js_sys::{ArrayBuffer, Uint8Array, WebAssembly};
 use wasm_bindgen::prelude::*;
 
-use super::transfer::MAX_PIECE_BYTES;
 use crate::wgpu;
 use crate::wgpu::webgpu::GpuBuffer;
 
-/// The array starts at a multiple of this, and is twice as long at most, because some browsers
-/// refuse one of 2 GiB.
+/// The array starts at a multiple of this many bytes, and is at most twice as long, because some
+/// browsers refuse an array of 2 GiB.
 const STRIDE: u32 = 512 << 20;
-const _: () = assert!(MAX_PIECE_BYTES <= STRIDE as u64);
 
 #[wasm_bindgen]
 extern "C" {
@@ -31,7 +29,7 @@ thread_local! {
     static ARRAY: RefCell<(Uint8Array, u32)> = RefCell::new((Uint8Array::new_with_length(0), 0));
 }
 
-/// Like [`wgpu::Queue::write_buffer`], for [`MAX_PIECE_BYTES`] at most.
+/// Like [`wgpu::Queue::write_buffer`], to which it leaves any data that the array does not cover.
 pub(super) fn write_buffer(queue: &wgpu::Queue, buffer: &wgpu::Buffer, offset: u64, data: &[u8]) {
     if let Some((queue, buffer)) = queue.as_webgpu().zip(buffer.as_webgpu()) {
         let (address, length) = (data.as_ptr().expose_provenance() as u32, data.len() as u32);
