@@ -1,4 +1,4 @@
-//! Allocating and freeing: the quick search, then a thorough one, then a new page within the limits.
+//! Allocating: the quick search, then a thorough one, then a new page within the limits.
 
 use super::Core;
 use super::context::Sweep;
@@ -6,8 +6,8 @@ use super::pool::PoolState;
 use crate::backing::Backing;
 use crate::error::require;
 use crate::layout::{Attributes, Flags, NONE, Page, Request, Role, Shape};
-use crate::planner::Host;
-use crate::policy::MIN_PAGE_BYTES;
+use crate::planner::Surroundings;
+use crate::policy::PageSizes;
 use crate::span::{WORD, bytes};
 use crate::{Allocation, AllocationDescriptor, Error, Pool, Result};
 
@@ -55,16 +55,6 @@ impl<B: Backing> Core<B> {
         Ok((index, self.pools.get_mut(id)?.layout.allocate_reserved(index, request)))
     }
 
-    #[inline(always)]
-    pub fn free(&mut self, allocation: Allocation) -> Result<()> {
-        let layout = &mut self.pools.get_mut(allocation.pool)?.layout;
-        if layout.free(allocation.index, allocation.stamp) {
-            Ok(())
-        } else {
-            Err(Error::StaleHandle)
-        }
-    }
-
     /// Sees to it that a new allocation reads as zeros. Any clears are submitted now, so that they
     /// cannot undo a write that the caller makes.
     #[cfg(feature = "gpu")]
@@ -109,13 +99,13 @@ impl<B: Backing> Core<B> {
         let sizes = &pool.policy.sizes;
         let (wanted, least) = sizes.next_page(request, pool.layout.usage());
         let may_grow =
-            sizes.may_grow(least, || pool.layout.pages().len() - pool.unused_pages().count());
+            sizes.may_grow(least, || pool.layout.pages().len() - pool.idle_pages().count());
         let room = self.room_for(2 * wanted);
         if may_grow && least <= room {
             let size = sizes.share_of(room).clamp(least, wanted);
             return self.grow(id, size, request).or_else(|error| {
-                // The device may still have room for less, or once the unused pages are gone.
-                let modest = least.max(MIN_PAGE_BYTES).min(size);
+                // The device may still have room for less, or once the idle pages are gone.
+                let modest = PageSizes::after_failure(size, least);
                 let may_succeed = self.sweep(Sweep::All) > 0 || modest < size;
                 if may_succeed { self.grow(id, modest, request) } else { Err(error) }
             });
@@ -144,7 +134,7 @@ impl<B: Backing> Core<B> {
         self.make_room(size);
         let PoolState { layout, policy, .. } = self.pools.get_mut(id)?;
         let role = policy.sizes.role_for(request);
-        // The pool's unused pages are too small for what it is now asked for.
+        // The pool's idle pages are too small for what it is now asked for.
         if role == Role::Open || policy.sizes.max_pages.is_some() {
             self.context.sweep(layout, Sweep::All);
         }
@@ -156,9 +146,9 @@ impl<B: Backing> Core<B> {
         Ok(layout.reserve_at_end(page, request.shape))
     }
 
-    /// How much of a page of `size` bytes the budget allows once the unused pages are gone.
+    /// How much of a page of `size` bytes the budget allows once the idle pages are gone.
     pub(super) fn room_for(&self, size: u64) -> u64 {
-        let mut unused = self.pools.iter().flat_map(PoolState::unused_pages);
+        let mut unused = self.pools.iter().flat_map(PoolState::idle_pages);
         let mut room = self.context.headroom();
         while room < size
             && let Some(page) = unused.next()
@@ -168,7 +158,7 @@ impl<B: Backing> Core<B> {
         room.min(size)
     }
 
-    /// Destroys the unused pages if the budget needs that for a new page of `size` bytes.
+    /// Destroys the idle pages if the budget needs that for a new page of `size` bytes.
     pub(super) fn make_room(&mut self, size: u64) {
         if size > self.context.headroom() {
             self.sweep(Sweep::All);

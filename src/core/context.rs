@@ -2,7 +2,7 @@
 
 use crate::backing::Backing;
 use crate::layout::{Flags, Layout, Page, Relocation, Role};
-use crate::planner::Host;
+use crate::planner::Surroundings;
 use crate::span::{WORD, bytes};
 use crate::{FrameReport, Move, Result, policy};
 
@@ -15,7 +15,7 @@ pub(super) enum Contents {
     Untouched,
 }
 
-/// Which of a pool's unused pages to destroy.
+/// Which of a pool's idle pages to destroy.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sweep {
     /// Those that the policy has kept for long enough.
@@ -100,9 +100,9 @@ impl<B: Backing> Context<B> {
     }
 
     /// Notes that no recorded command uses a pool's empty pages, as a frame has just ended.
-    pub fn mark_unused(&self, layout: &mut Layout) {
-        // Whoever waits for a page to become ready must still find it there afterwards.
-        layout.mark_unused(self.frame, |page| !self.is_ready(page.buffer));
+    pub fn mark_idle(&self, layout: &mut Layout) {
+        // The time starts afresh for a page that is not ready, so a retried `resize` still finds it.
+        layout.mark_idle(self.frame, |page| !self.is_ready(page.buffer));
     }
 
     /// Destroys empty pages that no recorded command uses.
@@ -111,7 +111,7 @@ impl<B: Backing> Context<B> {
         let now = self.frame;
         self.destroy_empty_pages(layout, |page| {
             let is_due = |since| sweep == Sweep::All || policy::has_expired(page, now - since);
-            page.unused_since.is_some_and(is_due)
+            page.idle_since.is_some_and(is_due)
         });
     }
 
@@ -136,7 +136,7 @@ impl<B: Backing> Context<B> {
     }
 }
 
-impl<B: Backing> Host for Context<B> {
+impl<B: Backing> Surroundings for Context<B> {
     #[inline(always)]
     fn moved(&mut self, layout: &mut Layout, relocation: Relocation) {
         self.relocated(layout, relocation, Contents::Moved);

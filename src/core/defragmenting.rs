@@ -6,7 +6,7 @@ use super::pool::PoolState;
 use super::process::{Process, Stage};
 use crate::backing::{Backing, Unbacked};
 use crate::layout::Usage;
-use crate::planner::{Host, Pass};
+use crate::planner::{Pass, Surroundings};
 use crate::span::{WORD, bytes};
 use crate::{
     Allocation, DefragmentationDescriptor, DefragmentationReport, Error, MoveReport, Pool, Result,
@@ -54,6 +54,7 @@ impl<B: Backing> Core<B> {
     /// Ends the frame and submits the next moves. The pages that they empty last until the pass ends.
     pub fn begin_pass(&mut self) -> Result<MoveReport> {
         self.process.expect(Stage::BetweenPasses)?;
+        // This comes first so that failed pages do not count as released.
         self.remove_failed_pages();
         self.release_for_process(Self::close_frame);
         let mut pass = Pass::new(&self.process.descriptor, false);
@@ -108,8 +109,8 @@ impl<B: Backing> Core<B> {
         descriptor.pool.map_or(Ok(()), |pool| self.pools.get(pool).map(drop))
     }
 
-    /// Does `first`, and destroys the unused pages of the process's pools. The process gets the
-    /// credit for all that those pools lose meanwhile.
+    /// Does `first`, and destroys the idle pages of the process's pools. All that those pools
+    /// lose meanwhile counts as released by the process.
     fn release_for_process(&mut self, first: impl FnOnce(&mut Self)) {
         let only = self.process.descriptor.pool;
         let capacity = |core: &mut Self| -> u64 {
@@ -179,11 +180,11 @@ impl<B: Backing> Core<B> {
 
     /// What a default defragmentation would release.
     fn releasable_bytes(&mut self) -> u64 {
-        let sizes = |pool: &PoolState| {
-            pool.layout.pages().iter().map(|(_, page)| page.size).collect::<Vec<_>>()
-        };
-        let may_shrink = |pool: &PoolState| {
-            sizes(pool).iter().any(|&size| u64::from(size) <= 2 * pool.layout.usage().unused())
+        let may_shrink = |PoolState { layout, .. }: &PoolState| {
+            layout
+                .pages()
+                .find(|page| u64::from(page.size) <= 2 * layout.usage().unused())
+                .is_some()
         };
         if !self.pools.iter().any(may_shrink) {
             return 0;
@@ -203,7 +204,10 @@ impl<B: Backing> Core<B> {
             }
             if self.statistics().allocation_count > MAX_ALLOCATIONS_FOR_EXACT_FIGURES {
                 // Things may pack differently now, by up to a page in each pool.
-                let largest = self.pools.iter().filter_map(|pool| sizes(pool).into_iter().max());
+                let largest = self
+                    .pools
+                    .iter()
+                    .filter_map(|pool| pool.layout.pages().iter().map(|(_, page)| page.size).max());
                 let allocated = now.allocated_bytes.wrapping_sub(known.allocated_bytes);
                 return known.bytes.saturating_sub(largest.map(bytes).sum::<u64>() + allocated);
             }

@@ -61,6 +61,16 @@ impl<B: Backing> Core<B> {
         Ok(report?.frame)
     }
 
+    #[inline(always)]
+    pub fn free(&mut self, allocation: Allocation) -> Result<()> {
+        let layout = &mut self.pools.get_mut(allocation.pool)?.layout;
+        if layout.free(allocation.index, allocation.stamp) {
+            Ok(())
+        } else {
+            Err(Error::StaleHandle)
+        }
+    }
+
     pub fn set_flag(&mut self, allocation: Allocation, flag: Flags, on: bool) -> Result<()> {
         self.layout_of(allocation).map(|layout| layout.set_flag(allocation.index, flag, on))
     }
@@ -113,13 +123,13 @@ impl<B: Backing> Core<B> {
         MoveReport { moves: std::mem::take(moves), frame: std::mem::take(report) }
     }
 
-    /// Destroys the unused pages and the idle working memory. Returns the size of those pages.
+    /// Destroys the idle pages and the idle working memory. Returns the size of those pages.
     pub fn trim(&mut self) -> u64 {
         self.context.backing.trim();
         self.sweep(Sweep::All)
     }
 
-    /// Destroys unused pages in all pools, and returns their size in bytes.
+    /// Destroys idle pages in all pools, and returns their size in bytes.
     fn sweep(&mut self, sweep: Sweep) -> u64 {
         let before = self.context.reserved;
         self.pools.iter_mut().for_each(|pool| self.context.sweep(&mut pool.layout, sweep));

@@ -3,12 +3,9 @@
 use super::context::Context;
 use crate::backing::{Backing, PageLimits};
 use crate::layout::{Layout, Page, Role, Rules, Shape};
-use crate::planner::{Host, Pass, Planner};
-use crate::policy::{PageSizes, Policy, Trigger};
+use crate::planner::{Pass, Planner, Surroundings};
+use crate::policy::{PATIENCE_FRAMES, PageSizes, Policy, Trigger};
 use crate::{Pool, PoolDescriptor, Result};
-
-/// A job of `defragment` that gets no pass for this many frames gives back what it has reserved.
-const PATIENCE_FRAMES: u64 = 16;
 
 #[derive(Clone)]
 pub(super) struct PoolState {
@@ -32,8 +29,8 @@ impl PoolState {
     }
 
     /// The empty pages that no recorded command uses.
-    pub fn unused_pages(&self) -> impl Iterator<Item = &Page> {
-        self.layout.empty_pages().map(|(_, page)| page).filter(|page| page.unused_since.is_some())
+    pub fn idle_pages(&self) -> impl Iterator<Item = &Page> {
+        self.layout.empty_pages().map(|(_, page)| page).filter(|page| page.idle_since.is_some())
     }
 
     /// Reserves a block if any free range of the pool fits, and reopens a closed page if need be.
@@ -60,7 +57,7 @@ impl PoolState {
         }
         self.layout.release_pending();
         context.list_clears(&mut self.layout);
-        context.mark_unused(&mut self.layout);
+        context.mark_idle(&mut self.layout);
     }
 
     pub fn is_worth_a_job(&self, context: &Context<impl Backing>) -> bool {
@@ -73,7 +70,7 @@ impl PoolState {
         self.last_pass = context.frame;
         let finished = self.planner.advance(&mut self.layout, &mut self.policy, pass, context);
         context.list_clears(&mut self.layout);
-        context.mark_unused(&mut self.layout);
+        context.mark_idle(&mut self.layout);
         if let Some(start_capacity) = finished {
             let usage = self.layout.usage();
             self.policy.trigger.note_finished_job(start_capacity, usage, context.frame);

@@ -6,7 +6,7 @@ use super::pool::PoolState;
 use crate::backing::Backing;
 use crate::error::require;
 use crate::layout::{Flags, Layout, Relocation, Request, Role};
-use crate::planner::Host;
+use crate::planner::Surroundings;
 use crate::span::{Span, WORD, bytes};
 use crate::{Allocation, Error, MoveReport, Pool, Result};
 
@@ -92,7 +92,7 @@ impl<B: Backing> Core<B> {
             let PoolState { layout, policy, .. } = core.pools.get_mut(id)?;
             policy.sizes.fixed = Some(size);
             layout.note_edit();
-            core.context.mark_unused(layout);
+            core.context.mark_idle(layout);
             Ok(())
         })
     }
@@ -144,7 +144,7 @@ impl<B: Backing> Core<B> {
         let layout = &mut self.pools.get_mut(id)?.layout;
         self.context.sweep(layout, Sweep::All);
         let page = self.context.create_page(layout, size, Role::Standby)?;
-        self.context.mark_unused(layout);
+        self.context.mark_idle(layout);
         Ok(page)
     }
 }

@@ -6,7 +6,7 @@ mod moving;
 mod owned;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crossbeam_queue::SegQueue;
 
@@ -45,6 +45,7 @@ pub struct Heap {
     pass_fence: Option<Fence>,
     /// The allocations whose [`OwnedAllocation`] has been dropped, on any thread.
     dropped: Arc<SegQueue<Allocation>>,
+    dry_run_lock: Mutex<()>,
 }
 
 const _: () = {
@@ -66,6 +67,7 @@ impl Heap {
             core: Core::new(Gpu::new(adapter, device, queue, descriptor), descriptor),
             pass_fence: None,
             dropped: Arc::default(),
+            dry_run_lock: Mutex::default(),
         }
     }
 

@@ -39,7 +39,7 @@ impl Heap {
     /// never waits for its copies, and the pages that it empties are destroyed in the same call.
     ///
     /// While a process from [`begin_defragmentation`](Self::begin_defragmentation) runs, this
-    /// does nothing and gives [`Error::DefragmentationInProgress`](crate::Error).
+    /// does not end the frame, and gives [`Error::DefragmentationInProgress`](crate::Error).
     pub fn defragment(&mut self, descriptor: &DefragmentationDescriptor) -> Result<MoveReport> {
         self.free_dropped();
         self.core.defragment(descriptor)
@@ -107,7 +107,9 @@ impl Heap {
         &self,
         descriptor: &DefragmentationDescriptor,
     ) -> Result<DefragmentationReport> {
-        // The queue cannot be read in place, so its handles go back for the next call to free.
+        // The queue cannot be read in place, so one caller at a time takes its handles out and puts
+        // them back.
+        let _turn = self.dry_run_lock.lock();
         let dropped: Vec<_> = std::iter::from_fn(|| self.dropped.pop()).collect();
         dropped.iter().for_each(|&allocation| self.dropped.push(allocation));
         self.core.dry_run(descriptor, &dropped)

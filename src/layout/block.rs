@@ -25,7 +25,7 @@ pub(crate) enum State {
     /// It was an allocation in a page that turned out not to exist.
     Failed,
     /// It is free, but neither merged nor in a bin, because its page is about to be destroyed.
-    Unlisted,
+    Unbinned,
 }
 
 const STATE_BITS: u32 = 3;

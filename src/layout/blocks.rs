@@ -136,7 +136,7 @@ impl Blocks {
     /// Gives each of two blocks the other's range. This is how a handle follows a move.
     #[inline(always)]
     pub fn swap_places(&mut self, first: u32, second: u32) {
-        // If the two are neighbours, tsuccessor links to each other turn around.
+        // If the two are neighbours, their links to each other turn around.
         let renamed = |index| match index {
             _ if index == first => second,
             _ if index == second => first,

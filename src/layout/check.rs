@@ -55,7 +55,7 @@ impl Layout {
             } else if block.is(State::Quick) {
                 assert!(page.role == Role::Open && page.used > 0, "stray quick block");
                 found.quick += 1;
-            } else if block.is(State::Unlisted) {
+            } else if block.is(State::Unbinned) {
                 assert_eq!(page.role, Role::Closed);
             } else if block.is(State::Pending) {
                 found.pending.insert(index);

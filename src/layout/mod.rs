@@ -1,7 +1,7 @@
 //! Which bytes of one pool's pages belong to which allocation.
 //!
-//! [`Layout`] is all that the rest of the crate sees. This file has the life of an allocation and
-//! of a page, and [`moving`] has the operations that change an allocation's place or size.
+//! [`Layout`] is all that the rest of the crate sees. This file has the life of an allocation,
+//! [`paging`] that of a page, and [`moving`] the changes of an allocation's place or size.
 
 mod bins;
 mod block;
@@ -9,6 +9,7 @@ mod blocks;
 mod check;
 mod moving;
 mod pages;
+mod paging;
 mod quick;
 mod request;
 mod space;
@@ -19,7 +20,6 @@ pub(crate) use pages::{Page, PageKey, Pages, Role};
 pub(crate) use request::{Request, Rules};
 
 use block::with_state;
-use pages::FreeSpace;
 use space::Space;
 
 use crate::span::Span;
@@ -50,7 +50,8 @@ pub(crate) struct Usage {
     /// The size of the live, pending and reserved blocks.
     pub used: u64,
     pub pending: u64,
-    pub reserved: u64,
+    /// The size of the reserved blocks.
+    pub destinations: u64,
     /// The requested bytes of all allocations that were ever made. It wraps around.
     pub allocated_bytes: u64,
     /// The same for those that were freed.
@@ -66,7 +67,7 @@ pub(crate) struct Usage {
 impl Usage {
     /// The words that no live allocation occupies.
     pub fn unused(&self) -> u64 {
-        self.capacity + self.pending + self.reserved - self.used
+        self.capacity + self.pending + self.destinations - self.used
     }
 }
 
@@ -86,8 +87,8 @@ pub(crate) struct Layout {
     pending_size: u64,
     /// The size in words of the blocks that are kept as destinations of moves.
     reserved_size: u64,
-    /// These two are apart so that an allocation need not wait for the cache miss of the free
-    /// before it.
+    /// `allocated` and `freed` are separate counters, so that an allocation need not wait for the
+    /// cache miss of the free before it.
     allocated: Total,
     freed: Total,
     edits: u64,
@@ -126,7 +127,7 @@ impl Layout {
             capacity: self.space.capacity,
             used: self.space.used,
             pending: self.pending_size,
-            reserved: self.reserved_size,
+            destinations: self.reserved_size,
             allocated_bytes: self.allocated.bytes,
             freed_bytes: self.freed.bytes,
             changes: u64::from(self.allocated.count) + u64::from(self.freed.count) + self.edits,
@@ -357,120 +358,6 @@ impl Layout {
         self.space.release_all(&mut pending);
         pending.clear();
         (self.pending, self.pending_size) = (pending, 0);
-    }
-}
-
-/// Keeping free space zero.
-impl Layout {
-    /// Notes that a range which held data is about to be free.
-    #[inline]
-    fn vacate(&mut self, page: u32, offset: u32, size: u32) {
-        let page = &mut self.space.pages[page];
-        // A page that is not open is on its way out, so clearing it would be wasted.
-        if page.free_space == FreeSpace::KeptZero && page.role == Role::Open {
-            self.to_clear.push(Span { buffer: page.buffer, offset, size });
-        } else {
-            page.free_space = FreeSpace::Dirty;
-        }
-    }
-
-    /// Sees to it that a new allocation reads as zeros. Returns whether that takes clears.
-    #[cfg(feature = "gpu")]
-    pub fn make_zero(&mut self, index: u32) -> bool {
-        let slot = self.block(index).page;
-        let page = &mut self.space.pages[slot];
-        if std::mem::replace(&mut page.free_space, FreeSpace::KeptZero) != FreeSpace::Dirty {
-            return false;
-        }
-        let buffer = page.buffer;
-        for (other, block) in self.space.blocks_of(slot) {
-            if other == index || !(block.is(State::Live) || block.is(State::Pending)) {
-                self.to_clear.push(Span { buffer, offset: block.offset, size: block.size });
-            }
-        }
-        true
-    }
-
-    /// Hands over the ranges that the operations since the last call need cleared.
-    pub fn take_clears(&mut self) -> impl Iterator<Item = Span> {
-        self.to_clear.drain(..)
-    }
-}
-
-/// Adding and removing pages.
-impl Layout {
-    /// Adds a page of `size` words, and returns its slot. A standby page counts as empty at once,
-    /// and the caller puts any other to use.
-    pub fn add_page(&mut self, size: u32, role: Role, buffer: u32) -> u32 {
-        let page = self.space.add_page(size, role, buffer);
-        if role == Role::Standby {
-            self.space.note_empty(page);
-        }
-        page
-    }
-
-    /// Changes what a page is for. Only an open page is searched for holes.
-    pub fn set_role(&mut self, page: u32, role: Role) {
-        match role {
-            Role::Open => self.space.open(page),
-            _ => self.space.pages[page].role = role,
-        }
-    }
-
-    /// The empty pages with their slots.
-    pub fn empty_pages(&self) -> impl Iterator<Item = (u32, &Page)> {
-        let emptied = self.space.emptied.iter().map(|&slot| (slot, &self.space.pages[slot]));
-        emptied.filter(|(_, page)| page.used == 0)
-    }
-
-    /// Notes that no recorded command uses the empty pages `now`. One that is already known to be
-    /// unused keeps its earlier time, unless `restart` says otherwise.
-    pub fn mark_unused(&mut self, now: u64, restart: impl Fn(&Page) -> bool) {
-        for &slot in &self.space.emptied {
-            let page = &mut self.space.pages[slot];
-            if page.used == 0 && (page.unused_since.is_none() || restart(page)) {
-                page.unused_since = Some(now);
-            }
-        }
-    }
-
-    /// Offers each empty page to `destroy`, and removes those for which it returns true.
-    pub fn remove_empty_pages(&mut self, mut destroy: impl FnMut(&Self, u32) -> bool) {
-        let mut emptied = std::mem::take(&mut self.space.emptied);
-        emptied.retain(|&slot| {
-            let page = &mut self.space.pages[slot];
-            page.listed = page.used == 0;
-            if !page.listed {
-                return false;
-            }
-            let destroyed = destroy(self, slot);
-            if destroyed {
-                self.space.remove_page(slot);
-            }
-            !destroyed
-        });
-        self.space.emptied = emptied;
-    }
-
-    /// Empties a page that turned out not to exist, and adds its allocations to `failed`. Their
-    /// handles give [`Error::PageFailed`] from now on. No block may be reserved.
-    pub fn fail_page(&mut self, page: u32, failed: &mut Vec<Allocation>) {
-        assert_eq!(self.reserved_size, 0);
-        self.space.drain_quick_lists();
-        self.pending.retain(|&index| self.space.blocks[index].page != page);
-        let blocks: Vec<_> = self.blocks_of(page).map(|(index, block)| (index, *block)).collect();
-        for (index, block) in blocks {
-            if block.is(State::Live) {
-                failed.push(self.handle(index));
-                self.freed.add(block.requested());
-                let range = self.space.blocks.retire(index);
-                self.space.blocks[index].set_state(State::Failed);
-                self.space.release(range);
-            } else if block.is(State::Pending) {
-                self.pending_size -= u64::from(block.size);
-                self.space.release(index);
-            }
-        }
     }
 }
 

@@ -104,7 +104,7 @@ impl Layout {
     #[inline(always)]
     pub fn begin_emptying(&mut self, page: u32, mut visit: impl FnMut(u32, &Block, Shape)) {
         assert_eq!(self.space.pages[page].role, Role::Closed);
-        self.space.unlist_holes(page, |index, block| {
+        self.space.unbin_holes(page, |index, block| {
             if block.is(State::Live) {
                 visit(index, block, self.rules.shape_of(block));
             }
@@ -121,7 +121,7 @@ impl Layout {
         let old = self.exchange(index, destination);
         self.vacate(old.page, old.offset, old.size);
         match self.space.pages[old.page].role {
-            Role::Closed => self.space.release_unlisted(destination),
+            Role::Closed => self.space.release_unbinned(destination),
             _ => self.space.release(destination),
         }
         Relocation { index, old }
@@ -199,6 +199,7 @@ impl Layout {
     /// fills what this one leaves, so a series of them ends with [`end_slides`](Self::end_slides).
     pub fn slide_down(&mut self, index: u32) -> Relocation {
         let old = self.space.blocks[index];
+        debug_assert!(self.room_below(&old) > 0);
         let gap = self.block(old.below).size - self.room_below(&old);
         let space = &mut self.space;
         space.bins.remove(&mut space.blocks, old.below);

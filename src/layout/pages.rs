@@ -41,8 +41,9 @@ pub(crate) struct Page {
     pub buffer: u32,
     /// How many of its allocations are pinned.
     pub pinned: u32,
-    /// For an empty page, the time from which no recorded command uses it, once that is known.
-    pub unused_since: Option<u64>,
+    /// For an empty page, the time from which no recorded command uses it. The core sets it, and
+    /// the layout only forgets it when the page is emptied again.
+    pub idle_since: Option<u64>,
     pub(super) free_space: FreeSpace,
     /// The block at which the list of its blocks starts and ends.
     pub(super) sentinel: u32,
@@ -53,19 +54,8 @@ pub(crate) struct Page {
 impl Page {
     pub(super) fn new(number: u64, size: u32, role: Role, buffer: u32, sentinel: u32) -> Self {
         let free_space = FreeSpace::Fresh;
-        let (used, pinned, unused_since, listed) = (0, 0, None, false);
-        Self {
-            number,
-            size,
-            used,
-            role,
-            buffer,
-            pinned,
-            unused_since,
-            free_space,
-            sentinel,
-            listed,
-        }
+        let (used, pinned, idle_since, listed) = (0, 0, None, false);
+        Self { number, size, used, role, buffer, pinned, idle_since, free_space, sentinel, listed }
     }
 
     pub fn free(&self) -> u32 {

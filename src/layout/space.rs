@@ -179,9 +179,9 @@ impl Space {
 
     /// Gives back a used block of a closed page, which takes no merging.
     #[inline(always)]
-    pub fn release_unlisted(&mut self, index: u32) {
+    pub fn release_unbinned(&mut self, index: u32) {
         let block = &mut self.blocks[index];
-        block.set_state(State::Unlisted);
+        block.set_state(State::Unbinned);
         let Block { size, page, .. } = *block;
         self.count_as_free(page, size);
     }
@@ -201,7 +201,7 @@ impl Space {
     #[cold]
     pub fn note_empty(&mut self, page: u32) {
         let state = &mut self.pages[page];
-        state.unused_since = None;
+        state.idle_since = None;
         if !std::mem::replace(&mut state.listed, true) {
             self.emptied.push(page);
         }
@@ -251,13 +251,13 @@ impl Space {
 
     /// Takes the holes of a page out of their bins, and shows `visit` each of its other blocks.
     #[inline(always)]
-    pub fn unlist_holes(&mut self, page: u32, mut visit: impl FnMut(u32, &Block)) {
+    pub fn unbin_holes(&mut self, page: u32, mut visit: impl FnMut(u32, &Block)) {
         let sentinel = self.pages[page].sentinel;
         let mut index = self.blocks[sentinel].above;
         while index != sentinel {
             if self.blocks[index].is(State::Free) {
                 self.bins.remove(&mut self.blocks, index);
-                self.blocks[index].set_state(State::Unlisted);
+                self.blocks[index].set_state(State::Unbinned);
             } else {
                 visit(index, &self.blocks[index]);
             }
@@ -267,13 +267,13 @@ impl Space {
 
     /// Lets a page take allocations again.
     pub fn open(&mut self, page: u32) {
-        self.unlist_holes(page, |_, _| {});
+        self.unbin_holes(page, |_, _| {});
         self.pages[page].role = Role::Open;
         self.reorderings += 1;
         let sentinel = self.pages[page].sentinel;
         let mut index = self.blocks[sentinel].above;
         while index != sentinel {
-            if self.blocks[index].is(State::Unlisted) {
+            if self.blocks[index].is(State::Unbinned) {
                 self.merge(index);
             }
             index = self.blocks[index].above;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::pass::{Amount, Pass};
-use super::scope::{Host, Progress, Scope};
+use super::scope::{Progress, Scope, Surroundings};
 use crate::LeftoverReason;
 use crate::layout::{Layout, PageKey, State};
 
@@ -77,10 +77,10 @@ impl Compactions {
     }
 
     /// Works through the queue, as far as the pass allows.
-    pub fn advance(&mut self, scope: &mut Scope<impl Host>) -> Progress {
+    pub fn advance(&mut self, scope: &mut Scope<impl Surroundings>) -> Progress {
         while let Some(compaction) = self.0.front_mut() {
             if let Some(page) = scope.layout.pages().slot(compaction.page) {
-                match scope.host.prepare_copies_within(scope.layout.pages()[page].buffer) {
+                match scope.heap.prepare_copies_within(scope.layout.pages()[page].buffer) {
                     Ok(true) if compaction.advance(page, scope) == Progress::Done => {}
                     Ok(true) => return Progress::Paused,
                     Ok(false) => return Progress::Waiting,
@@ -94,7 +94,7 @@ impl Compactions {
 }
 
 impl Compaction {
-    fn advance(&mut self, page: u32, scope: &mut Scope<impl Host>) -> Progress {
+    fn advance(&mut self, page: u32, scope: &mut Scope<impl Surroundings>) -> Progress {
         let resume = self.last.and_then(|(index, stamp)| {
             let block = scope.layout.block(index);
             let is_there = block.stamp == stamp && block.page == page && block.offset < self.cursor;

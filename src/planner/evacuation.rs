@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::history::History;
 use super::pass::Amount;
 use super::placement::{self, Draft, PlannedMove};
-use super::scope::{Host, Progress, Scope};
+use super::scope::{Progress, Scope, Surroundings};
 use crate::LeftoverReason;
 use crate::layout::{Layout, NONE, PageKey, Role};
 use crate::span::{WORD, bytes};
@@ -52,7 +52,7 @@ impl Evacuations {
     }
 
     /// Works through the queue as far as the pass allows, and plans one batch of pages at most.
-    pub fn advance(&mut self, scope: &mut Scope<impl Host>) -> Progress {
+    pub fn advance(&mut self, scope: &mut Scope<impl Surroundings>) -> Progress {
         let mut has_planned = false;
         while let Some(evacuation) = self.0.front_mut() {
             let Some(plan) = &mut evacuation.plan else {
@@ -86,7 +86,7 @@ impl Evacuations {
     }
 
     /// Plans the pages at the front of the queue, and reopens those that cannot be emptied.
-    fn plan_batch(&mut self, scope: &mut Scope<impl Host>) {
+    fn plan_batch(&mut self, scope: &mut Scope<impl Surroundings>) {
         let batch = Amount {
             bytes: scope.pass.pace.bytes.saturating_mul(BATCH_PASSES),
             moves: scope.pass.pace.moves.saturating_mul(BATCH_PASSES),
@@ -113,7 +113,7 @@ impl Evacuations {
     }
 
     /// Plans a page whose contents go to a new, smaller page where they fit no hole.
-    fn plan_shrinking(&mut self, scope: &mut Scope<impl Host>) {
+    fn plan_shrinking(&mut self, scope: &mut Scope<impl Surroundings>) {
         let Some(mut draft) = self.draft_next(scope) else { return };
         placement::place_largest_first(scope.layout, std::slice::from_mut(&mut draft), |_, _| {});
         match place_in_new_page(&mut draft, scope) {
@@ -123,7 +123,7 @@ impl Evacuations {
     }
 
     /// Takes the next page off the queue and lists its allocations, unless one cannot move.
-    fn draft_next(&mut self, scope: &mut Scope<impl Host>) -> Option<Draft> {
+    fn draft_next(&mut self, scope: &mut Scope<impl Surroundings>) -> Option<Draft> {
         let page = scope.layout.pages().slot(self.0.pop_front()?.page)?;
         let draft = Draft::new(scope.layout, page, scope.pass);
         if let Some(reason) = draft.failure {
@@ -172,12 +172,12 @@ impl Evacuation {
 
 impl Plan {
     /// Makes as many of the moves out of `page` as the pass admits.
-    fn execute(&mut self, page: Option<u32>, scope: &mut Scope<impl Host>) -> Progress {
-        self.new_buffer.take_if(|buffer| scope.host.is_ready(*buffer));
+    fn execute(&mut self, page: Option<u32>, scope: &mut Scope<impl Surroundings>) -> Progress {
+        self.new_buffer.take_if(|buffer| scope.heap.is_ready(*buffer));
         if self.new_buffer.is_some() || self.whole.is_some_and(|all| !scope.pass.admits(all)) {
             return Progress::Paused;
         }
-        scope.host.expect_moves(scope.pass.pace.moves.min(self.moves.len() as u64) as usize);
+        scope.heap.expect_moves(scope.pass.pace.moves.min(self.moves.len() as u64) as usize);
         while let Some(&planned) = self.moves.last() {
             let block = scope.layout.block(planned.index);
             if planned.still_describes(block, page) && scope.pass.obstacle(block).is_none() {
@@ -203,7 +203,7 @@ impl Plan {
 /// Creates a page for the moves that have no destination, and places them there.
 fn place_in_new_page(
     draft: &mut Draft,
-    scope: &mut Scope<impl Host>,
+    scope: &mut Scope<impl Surroundings>,
 ) -> Result<Plan, LeftoverReason> {
     let unplaced = draft.moves.iter().filter(|planned| planned.destination == NONE);
     let needed = unplaced.fold(0, |end, planned| planned.shape.end_after(end));
@@ -215,7 +215,7 @@ fn place_in_new_page(
     if size >= bytes(scope.layout.pages()[draft.page].size) {
         return Err(LeftoverReason::NoRoom);
     }
-    if size > scope.host.headroom() {
+    if size > scope.heap.headroom() {
         let awaited = scope.history.awaited_headroom.get_or_insert(size);
         *awaited = size.min(*awaited);
         return Err(LeftoverReason::NoRoom);
@@ -226,7 +226,7 @@ fn place_in_new_page(
         return Err(LeftoverReason::PassLimit);
     }
     let page =
-        scope.host.add_smaller_page(scope.layout, size).or(Err(LeftoverReason::OutOfMemory))?;
+        scope.heap.add_smaller_page(scope.layout, size).or(Err(LeftoverReason::OutOfMemory))?;
     for planned in draft.moves.iter_mut().filter(|planned| planned.destination == NONE) {
         planned.destination = scope.layout.reserve_at_end(page, planned.shape);
     }

@@ -14,7 +14,7 @@ mod scope;
 mod strategy;
 
 pub(crate) use pass::Pass;
-pub(crate) use scope::Host;
+pub(crate) use scope::Surroundings;
 
 use compaction::Compactions;
 use evacuation::Evacuations;
@@ -28,7 +28,7 @@ use crate::{DefragmentationStrategy, Leftover, LeftoverReason};
 
 /// A cycle during which the caller changed the pool is followed by another, up to this many.
 const MAX_CYCLES: u32 = 3;
-/// How many passes a job waits for the host, since a growing pool may never be ready.
+/// How many passes a job waits for the heap, since a growing pool may never be ready.
 const MAX_WAITS: u32 = 64;
 /// How many rounds in a row may come to nothing in one pass, which bounds its time.
 const MAX_FRUITLESS_ROUNDS: u32 = 8;
@@ -98,13 +98,13 @@ impl Planner {
         layout: &mut Layout,
         policy: &mut Policy,
         pass: &mut Pass,
-        host: &mut impl Host,
+        heap: &mut impl Surroundings,
     ) -> Option<u64> {
         let job = self.job.as_mut()?;
         assert_eq!(layout.pending_count(), 0, "moves are made between frames");
         layout.merge_free_space();
         let (history, start_capacity) = (&mut self.history, job.start_capacity);
-        let scope = &mut Scope { layout, policy, history, pass, host, start_capacity };
+        let scope = &mut Scope { layout, policy, history, pass, heap, start_capacity };
         let progress = job.advance(scope, &mut self.settled);
         job.waits += u32::from(progress == Progress::Waiting);
         let is_over = progress == Progress::Done || job.waits > MAX_WAITS;
@@ -142,7 +142,7 @@ impl Planner {
 impl Job {
     fn advance(
         &mut self,
-        scope: &mut Scope<impl Host>,
+        scope: &mut Scope<impl Surroundings>,
         settled: &mut Option<Conditions>,
     ) -> Progress {
         let earlier_moves = scope.pass.spent.moves;
@@ -170,7 +170,7 @@ impl Job {
     }
 
     /// Queues the next round of the current cycle. Returns false if there is none.
-    fn start_round(&mut self, scope: &mut Scope<impl Host>) -> bool {
+    fn start_round(&mut self, scope: &mut Scope<impl Surroundings>) -> bool {
         let Some(round) = self.cycle.and_then(|_| strategy::next_round(scope)) else {
             return false;
         };
@@ -183,10 +183,10 @@ impl Job {
     /// Starts another cycle. Returns false instead if that could find nothing new.
     fn start_cycle(
         &mut self,
-        scope: &mut Scope<impl Host>,
+        scope: &mut Scope<impl Surroundings>,
         settled: &mut Option<Conditions>,
     ) -> bool {
-        let Scope { layout, policy, history, pass, host, .. } = scope;
+        let Scope { layout, policy, history, pass, heap, .. } = scope;
         let Pass { strategy, limit, automatic, .. } = **pass;
         let now = Conditions { changes: layout.usage().changes, strategy, limit, automatic };
         if self.cycle == Some(now) {
@@ -195,7 +195,7 @@ impl Job {
             *settled = left.all(|left| left != Some(LeftoverReason::OutOfMemory)).then_some(now);
             return false;
         }
-        let is_unblocked = history.awaited_headroom.is_some_and(|bytes| host.headroom() >= bytes);
+        let is_unblocked = history.awaited_headroom.is_some_and(|bytes| heap.headroom() >= bytes);
         let is_good_enough = automatic && !policy.trigger.is_wasteful(layout.usage());
         let is_done = match self.cycle {
             None => *settled == Some(now) && !is_unblocked,

@@ -7,11 +7,11 @@ use crate::layout::{Layout, Relocation};
 use crate::policy::Policy;
 
 /// What the planner needs from the heap around the pool.
-pub(crate) trait Host {
+pub(crate) trait Surroundings {
     /// Carries out and reports a move that the planner has made in the layout.
     fn moved(&mut self, layout: &mut Layout, relocation: Relocation);
 
-    /// Says that about `count` moves follow, so that the host can make room to list them.
+    /// Says that about `count` moves follow, so that the heap can make room to list them.
     fn expect_moves(&mut self, count: usize);
 
     /// The bytes that the budget has left.
@@ -33,26 +33,26 @@ pub(super) enum Progress {
     Done,
     /// The rest is for the next pass.
     Paused,
-    /// The host is not ready, and the next pass should try again.
+    /// The heap is not ready, and the next pass should try again.
     Waiting,
 }
 
-pub(super) struct Scope<'a, H> {
+pub(super) struct Scope<'a, S> {
     pub layout: &'a mut Layout,
     pub policy: &'a mut Policy,
     pub history: &'a mut History,
     pub pass: &'a mut Pass,
-    pub host: &'a mut H,
+    pub heap: &'a mut S,
     /// The pool's capacity when the job started. The job's own pages never leave it above that.
     pub start_capacity: u64,
 }
 
-impl<H: Host> Scope<'_, H> {
-    /// Counts a move against the pass, and hands it to the host.
+impl<S: Surroundings> Scope<'_, S> {
+    /// Counts a move against the pass, and hands it to the heap.
     #[inline(always)]
     pub fn record(&mut self, relocation: Relocation) {
         self.pass.spent = self.pass.spent.plus(Amount::of(&relocation.old));
-        self.host.moved(self.layout, relocation);
+        self.heap.moved(self.layout, relocation);
     }
 
     #[inline]
@@ -62,7 +62,7 @@ impl<H: Host> Scope<'_, H> {
 
     /// Whether every page of the pool can take part in a move.
     pub fn is_ready(&self) -> bool {
-        self.layout.pages().iter().all(|(_, page)| self.host.is_ready(page.buffer))
+        self.layout.pages().iter().all(|(_, page)| self.heap.is_ready(page.buffer))
     }
 
     /// The free words that the job must not count on.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::compaction::Forecast;
 use super::history::Tried;
 use super::pass::Amount;
-use super::scope::{Host, Scope};
+use super::scope::{Scope, Surroundings};
 use crate::layout::{Page, Role};
 use crate::policy::MIN_PAGE_BYTES;
 use crate::span::{WORD, bytes};
@@ -31,7 +31,7 @@ pub(super) struct Round {
 }
 
 /// Returns the most rewarding round that has not been tried, if there is one.
-pub(super) fn next_round(scope: &mut Scope<impl Host>) -> Option<Round> {
+pub(super) fn next_round(scope: &mut Scope<impl Surroundings>) -> Option<Round> {
     // Moving data into an empty page would only keep that one instead of another.
     let empty = scope.layout.empty_pages().filter(|(_, page)| page.role == Role::Open);
     for slot in empty.map(|(slot, _)| slot).collect::<Vec<_>>() {
@@ -50,15 +50,15 @@ pub(super) fn next_round(scope: &mut Scope<impl Host>) -> Option<Round> {
     Chooser { scope, pages, slack }.choose()
 }
 
-struct Chooser<'a, 'b, H> {
-    scope: &'a mut Scope<'b, H>,
+struct Chooser<'a, 'b, S> {
+    scope: &'a mut Scope<'b, S>,
     /// The open pages, beginning with those that release the most for what they hold.
     pages: Vec<u32>,
     /// The free words of those pages that the job may use up.
     slack: u64,
 }
 
-impl<H: Host> Chooser<'_, '_, H> {
+impl<S: Surroundings> Chooser<'_, '_, S> {
     fn choose(&mut self) -> Option<Round> {
         if self.scope.pass.strategy == Strategy::Fast {
             return self.evacuate();
@@ -97,7 +97,7 @@ impl<H: Host> Chooser<'_, '_, H> {
     fn shrink_first(&mut self) -> Option<Round> {
         let (slot, layout) = (*self.pages.first()?, &*self.scope.layout);
         let stays_empty = u64::from(self.page(slot).size) > self.slack.max(2 * layout.usage().used);
-        // Nothing has been released yet, so the move has to fit one pass.
+        // Nothing has been released yet, so the old and the new page may not both outlast the pass.
         let fits_a_pass = || {
             let amounts = layout.live_blocks_of(slot).map(|(_, block)| Amount::of(block));
             amounts.fold(Amount::default(), Amount::plus).within(self.scope.pass.pace)
@@ -219,7 +219,7 @@ impl<H: Host> Chooser<'_, '_, H> {
             history.left = forecast.obstacle.or(history.left);
             let (before, after) = (forecast.largest_hole, forecast.largest_hole_after);
             // One page with room for what was refused is enough.
-            let served = scope.policy.trigger.refused.take_if(|size| *size <= after);
+            let served = scope.policy.trigger.note_hole(after);
             let is_needed = served.is_some_and(|size| size > before);
             if forecast.cost.moves > 0 && (is_full || is_needed || is_roomy && after / 2 >= before)
             {

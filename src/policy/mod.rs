@@ -13,7 +13,10 @@ use crate::layout::{Page, Role};
 /// does not create and destroy a buffer in each.
 const KEEP_FRAMES: u64 = 4;
 
-/// Whether a page that has been unused for `frames` should be destroyed.
+/// A job of `defragment` that gets no pass for this many frames gives back what it has reserved.
+pub(crate) const PATIENCE_FRAMES: u64 = 16;
+
+/// Whether a page that has been idle for `frames` should be destroyed.
 pub(crate) fn has_expired(page: &Page, frames: u64) -> bool {
     matches!(page.role, Role::Closed | Role::Dedicated) || frames >= KEEP_FRAMES
 }

@@ -8,9 +8,9 @@ use crate::{DefragmentationStrategy as Strategy, Error, PoolDescriptor, Result};
 pub(crate) const MIN_PAGE_BYTES: u64 = 256 << 10;
 /// The largest page that a pool picks for allocations to share.
 const MAX_SHARED_PAGE_BYTES: u64 = 64 << 20;
-/// The room that a large page leaves for the bytes that wgpu adds to vertex and index buffers.
+/// The room that a large page leaves for the bytes that the backing adds to it.
 const PADDING_BYTES: u64 = 256;
-/// `Full` sizes its pages in these units.
+/// The `Full` strategy sizes its pages in these units.
 const TIGHT_UNIT: u64 = 64 << 10;
 
 #[derive(Clone)]
@@ -59,7 +59,7 @@ impl PageSizes {
         self.max_pages == Some(1)
     }
 
-    /// Reduces a round size so that wgpu's padding does not spill into another driver block.
+    /// Reduces a round size so that the backing's padding does not spill into another driver block.
     fn less_padding(&self, size: u64) -> u64 {
         if self.padded && size >= 4 << 20 { size - PADDING_BYTES } else { size }
     }
@@ -87,7 +87,7 @@ impl PageSizes {
             return (size, size);
         }
         // While a pool is loading, growing fast keeps its buffers few, and soon makes each a whole
-        // block of driver memory, the only kind that wgpu gives back. One that mostly replaces its
+        // block of driver memory, the only kind that is given back. One that mostly replaces its
         // contents needs just a little more room.
         let capacity = usage.capacity * WORD;
         let allocated = usage.allocated_bytes.wrapping_sub(self.at_last_growth.allocated_bytes);
@@ -109,6 +109,11 @@ impl PageSizes {
     /// defragmentation still find some.
     pub fn share_of(&self, room: u64) -> u64 {
         (room / 2).max(MIN_PAGE_BYTES).min(room) / self.granularity * self.granularity
+    }
+
+    /// The size to try when the device has refused a page of `size`.
+    pub fn after_failure(size: u64, least: u64) -> u64 {
+        least.max(MIN_PAGE_BYTES).min(size)
     }
 
     pub fn note_growth(&mut self, usage: Usage) {

@@ -55,10 +55,15 @@ impl Trigger {
         calls_for_job
     }
 
+    /// Notes that compaction will make a hole of `size`. Returns the refused size that this serves.
+    pub fn note_hole(&mut self, size: u32) -> Option<u32> {
+        self.refused.take_if(|refused| *refused <= size)
+    }
+
     /// Notes the end of a frame, before its frees take effect.
     #[inline]
     pub fn note_frame(&mut self, usage: Usage) {
-        self.peak = self.peak.max(usage.used - usage.reserved);
+        self.peak = self.peak.max(usage.used - usage.destinations);
         let earlier = std::mem::replace(&mut self.allocated_bytes, usage.allocated_bytes);
         self.turnover = [usage.allocated_bytes.wrapping_sub(earlier) / WORD, self.turnover[0]];
     }
@@ -73,7 +78,7 @@ impl Trigger {
         {
             last.undone = true;
             let Backoff { rest, lowest_usage } = self.backoff.unwrap_or(Backoff::NONE);
-            // The first time may be chance, so it only lengthens the rest.
+            // Regrowth after one job may be chance, so the first time only lengthens the rest.
             let usage = if rest == MIN_REST_FRAMES { u64::MAX } else { last.usage.used };
             self.backoff = (frame - last.frame <= REGROWTH_FRAMES).then(|| Backoff {
                 rest: (4 * rest).min(MAX_REST_FRAMES),
