@@ -9,6 +9,9 @@ use crate::{Pool, Result};
 /// out, the copies first. Copies within one buffer must keep their order, and no other two touch
 /// the same words.
 pub(crate) trait Backing {
+    /// Whether the backing makes the copies itself. If not, the caller makes one for each move.
+    const HAS_CONTENTS: bool = false;
+
     /// Creates the buffer for a page, and returns a number for it.
     fn create_page(&mut self, _pool: Pool, _size: u64) -> Result<u32> {
         Ok(0)
@@ -41,6 +44,19 @@ pub(crate) trait Backing {
 
     /// Lists a range to be filled with zeros.
     fn clear(&mut self, _span: Span) {}
+
+    /// Makes sure that writes can land, until the next `trim` or `end_frame`.
+    fn prepare_write(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Lists a write of `data`, padded with zeros to the size of `target`.
+    fn write(&mut self, _target: Span, _data: &[u8]) {}
+
+    /// The bytes of the writes that wait for a submit.
+    fn waiting_bytes(&mut self) -> u64 {
+        0
+    }
 
     /// Submits the caller's waiting writes, then the listed copies, then the listed clears.
     fn submit(&mut self) {}

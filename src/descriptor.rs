@@ -33,6 +33,19 @@ pub enum Reuse {
     Immediate,
 }
 
+/// Who keeps bind groups and offsets right when `defragment` would move an allocation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Rebinding {
+    /// The heap does. You may keep whatever `binding` and `locate` return, so `defragment` leaves
+    /// an allocation in place once it has gone through either. What you look up through `Cached`,
+    /// `Table`, `DrawList` or `slice` can still move.
+    #[default]
+    Automatic,
+    /// You do, by following the pool's epoch or the reported moves. Everything that is not pinned
+    /// can move.
+    Manual,
+}
+
 /// Settings of a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PoolDescriptor<'a> {
@@ -42,8 +55,9 @@ pub struct PoolDescriptor<'a> {
     /// `MAP_*` is refused. [`VirtualHeap`](crate::VirtualHeap) ignores it.
     #[cfg(feature = "gpu")]
     pub usage: crate::wgpu::BufferUsages,
-    /// Every offset is a multiple of this power of two. 0 means what the device needs to bind a
-    /// range with the pool's usage. Offsets are always multiples of 4.
+    /// Every offset is a multiple of this power of two. 0 means what the device needs for the
+    /// pool's usage: to bind a range, and with `COPY_SRC` or `COPY_DST` to copy it to or from any
+    /// texture. Offsets are always multiples of 4.
     pub alignment: u64,
     /// The stride of allocations that name none. 0 means none.
     pub stride: u64,
@@ -58,6 +72,13 @@ pub struct PoolDescriptor<'a> {
     pub zeroed: bool,
     /// When freed ranges are reused.
     pub reuse: Reuse,
+    /// Who keeps bind groups and offsets right after a move. A [`VirtualHeap`](crate::VirtualHeap)
+    /// always leaves that to you.
+    pub rebinding: Rebinding,
+    /// The size of the binding with which you reach this pool's allocations by dynamic offsets, or
+    /// 0 if you do not. Each page's buffer is longer by this much, so that the binding fits at the
+    /// offset of any allocation. The extra bytes count against the budget.
+    pub dynamic_binding_size: u64,
 }
 
 impl Default for PoolDescriptor<'_> {
@@ -72,6 +93,8 @@ impl Default for PoolDescriptor<'_> {
             max_pages: None,
             zeroed: true,
             reuse: Reuse::AfterFrame,
+            rebinding: Rebinding::Automatic,
+            dynamic_binding_size: 0,
         }
     }
 }
@@ -88,7 +111,7 @@ pub struct AllocationDescriptor<'a> {
     pub stride: u64,
     /// Any number of yours. It comes back in each [`Move`](crate::Move) and in snapshots.
     pub tag: u64,
-    /// Defragmentation never moves it.
+    /// It never moves: defragmentation leaves it, and a call that would move it is refused.
     pub pinned: bool,
     /// Its contents need not survive: it moves without a copy, and is then as if newly allocated.
     pub volatile: bool,

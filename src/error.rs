@@ -86,7 +86,7 @@ pub enum Error {
         reason: &'static str,
     },
 
-    /// The allocation was freed, or the pool or page destroyed.
+    /// The allocation was freed, the slot or mesh removed, or the pool, page or table destroyed.
     #[error("the handle is stale: what it named has been freed or destroyed")]
     StaleHandle,
 
@@ -114,6 +114,18 @@ pub enum Error {
         length: u64,
         /// The allocation's size.
         size: u64,
+    },
+
+    /// An allocation is not sure to start at a whole number of elements.
+    #[error(
+        "an allocation with a stride of {stride} bytes need not start at a multiple of \
+         {element_size}; allocate it from a slice of that element type, or set its stride"
+    )]
+    WrongStride {
+        /// The allocation's stride, or 0 if it has none.
+        stride: u64,
+        /// The size of the element type that was named.
+        element_size: u64,
     },
 
     /// An allocation of size 0 cannot be bound.

@@ -61,3 +61,31 @@ impl PageId {
         self.number
     }
 }
+
+/// A list on the GPU of where some allocations of one pool are, which the heap keeps right. Made by
+/// [`Heap::create_table`](crate::Heap::create_table).
+///
+/// A shader that finds its data through a table needs no patching when that data moves.
+///
+/// 1. Put an allocation in with [`table_insert`](crate::Heap::table_insert), and give the slot that
+///    it returns to the shader, for example as an instance index.
+/// 2. In a [`Cached`](crate::Cached), bind the table with [`Lookup::table`](crate::Lookup::table),
+///    and the pool's buffers with [`Lookup::pages`](crate::Lookup::pages).
+/// 3. In the shader, prepend [`Table::WGSL`] and declare the table as
+///    `var<storage> table: array<HeapEntry>`.
+///
+/// WebGL2 has no storage buffers. There, declare `var<uniform> table: array<HeapEntry, 1024>`, or
+/// bind [`Lookup::table_slice`](crate::Lookup::table_slice) as a vertex buffer with one `Uint32x4`
+/// for each instance, which reaches any number of slots. Both also work on every other back end.
+#[cfg(feature = "gpu")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Table(
+    /// The pool that the heap made to hold the entries.
+    pub(crate) Pool,
+);
+
+#[cfg(feature = "gpu")]
+impl Table {
+    /// The WGSL declaration of an entry. A slot that is not in use is all zeros.
+    pub const WGSL: &str = include_str!("../shaders/table.wgsl");
+}

@@ -28,15 +28,17 @@ mod virtual_heap;
 pub use arena::MemoryArena;
 pub use descriptor::{
     AllocationDescriptor, DefragmentationDescriptor, DefragmentationStrategy, HeapDescriptor,
-    PoolDescriptor, Reuse,
+    PoolDescriptor, Rebinding, Reuse,
 };
 pub use error::Error;
 pub(crate) use error::Result;
 #[cfg(feature = "gpu")]
 pub use gpu::{Fence, Readback};
+#[cfg(feature = "gpu")]
+pub use handle::Table;
 pub use handle::{Allocation, PageId, Pool};
 #[cfg(feature = "gpu")]
-pub use heap::{DefragmentationPass, Heap, Location, OwnedAllocation};
+pub use heap::{Cached, DefragmentationPass, Heap, Location, Lookup, OwnedAllocation};
 pub use report::{DefragmentationReport, FrameReport, Leftover, LeftoverReason, Move, MoveReport};
 pub use snapshot::{AllocationSnapshot, PageSnapshot, PoolSnapshot, Snapshot};
 pub use statistics::{DetailedStatistics, Occupancy, PoolOccupancy, Statistics};

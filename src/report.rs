@@ -2,7 +2,7 @@
 
 use crate::{Allocation, PageId};
 
-/// What happened to the heap's pages since the last report.
+/// What has happened since the last report.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FrameReport {
@@ -11,9 +11,12 @@ pub struct FrameReport {
     /// The allocations whose page WebGPU failed to create after `allocate` had returned. They give
     /// [`Error::PageFailed`](crate::Error) until they are freed.
     pub failed_allocations: Vec<Allocation>,
+    /// The bytes of the writes that were still waiting when a frame ended. They came after that
+    /// frame's last `flush` or `submit`, so its commands did not see them.
+    pub late_bytes: u64,
 }
 
-/// One allocation's change of place.
+/// One allocation's change of place or size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Move {
@@ -21,8 +24,10 @@ pub struct Move {
     pub allocation: Allocation,
     /// Its tag.
     pub tag: u64,
-    /// Its size in bytes.
+    /// Its size in bytes before the change.
     pub size: u64,
+    /// Its size in bytes now. Only `resize` and `replace` make this differ.
+    pub new_size: u64,
     /// The page that it was in.
     pub old_page: PageId,
     /// Its byte offset there.
@@ -35,15 +40,20 @@ pub struct Move {
     pub volatile: bool,
 }
 
-/// The outcome of a call that ends the frame and may then move allocations.
+/// The outcome of a call that may move allocations.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MoveReport {
-    /// Exactly what moved, each allocation at most once. Copying in this order is safe, if each
-    /// copy allows for overlap as `memmove` does.
+    /// Each live allocation whose place or size has changed since the last such list, once, with
+    /// its latest change. In a `Heap` that includes what you gave to `replace`.
+    ///
+    /// In a `VirtualHeap` each entry is a copy for you to make, so `replace` adds none. Copying in
+    /// this order is safe, if each copy allows for overlap as `memmove` does.
     pub moves: Vec<Move>,
-    /// The report of the frame that the call ended.
+    /// What else has happened since the last report.
     pub frame: FrameReport,
+    /// The pages that `defragment` had to leave, in the pools on which it has just finished.
+    pub left: Vec<Leftover>,
 }
 
 /// What a whole defragmentation did, or would do.
@@ -78,6 +88,10 @@ pub struct Leftover {
 pub enum LeftoverReason {
     /// It holds a pinned allocation.
     Pinned,
+    /// It holds an allocation that went through `Heap::binding` or `Heap::locate`, whose result you
+    /// may have kept. Look such allocations up through `Cached` instead, or give the pool
+    /// [`Rebinding::Manual`](crate::Rebinding).
+    Bound,
     /// One of its allocations, or a swap of the page for a smaller one, exceeds the pass limit.
     PassLimit,
     /// Its contents fit nowhere else, within the budget and with this strategy.

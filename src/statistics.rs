@@ -17,7 +17,8 @@ pub struct Statistics {
     pub reserved_bytes: u64,
     /// The requested sizes of the live allocations.
     pub live_bytes: u64,
-    /// What rounding those sizes up to their pool's alignment adds.
+    /// What rounding those sizes up to their pool's alignment adds, and the room that pages keep
+    /// for dynamic offsets.
     pub padding_bytes: u64,
     /// Freed ranges that wait for `end_frame`.
     pub pending_bytes: u64,

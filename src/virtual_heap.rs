@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::backing::{PageLimits, Unbacked};
-use crate::core::Core;
+use crate::core::{Copier, Core};
 use crate::layout::Flags;
 use crate::span::bytes;
 use crate::{
@@ -62,7 +62,8 @@ impl VirtualHeap {
         self.core.create_pool(&PoolDescriptor { zeroed: false, ..*descriptor }, PageLimits::NONE)
     }
 
-    /// Ends the frame, and destroys a pool that has no live allocations.
+    /// Destroys a pool that has no live allocations. Its pages that were used in this frame last
+    /// until the frame ends.
     pub fn destroy_pool(&mut self, pool: Pool) -> Result<FrameReport> {
         self.core.destroy_pool(pool)
     }
@@ -90,19 +91,19 @@ impl VirtualHeap {
     }
 
     /// Gives an allocation a new place of `size` bytes, as a free and an allocate would, under the
-    /// same handle.
+    /// same handle. A pinned allocation gives [`Error::Pinned`](crate::Error).
     pub fn replace(&mut self, allocation: Allocation, size: u64) -> Result<()> {
         self.core.replace(allocation, size, 0)
     }
 
-    /// Ends the frame and changes the size of an allocation, in place where it can. A move's
-    /// `size` is the old size.
+    /// Changes the size of an allocation, in place where it can. What it vacates is reused like a
+    /// freed range.
     pub fn resize(&mut self, allocation: Allocation, size: u64) -> Result<MoveReport> {
-        self.core.resize(allocation, size)
+        Ok(self.core.resize(allocation, size, Copier::Heap)?.0)
     }
 
-    /// Ends the frame and moves the contents of a one-page pool, packed, to a page of `page_size`
-    /// bytes. The budget must have room for both pages. If the page has that size already,
+    /// Moves the contents of a one-page pool, packed, to a page of `page_size`
+    /// bytes. The budget must have room for both pages until the frame ends. If the page has that size already,
     /// nothing moves.
     pub fn resize_pool(&mut self, pool: Pool, page_size: u64) -> Result<MoveReport> {
         self.core.resize_pool(pool, page_size)

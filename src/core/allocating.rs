@@ -91,16 +91,31 @@ impl<B: Backing> Core<B> {
             Role::Dedicated => reserve_standby_page(pool, request),
             _ => pool.reserve_anywhere(request.shape),
         };
-        if let Some(index) = found {
-            return Ok(index);
+        match found {
+            Some(index) => Ok(index),
+            None => self.reserve_in_new_page(id, request).or_else(|error| {
+                // The destinations of planned moves are the last thing that may be in the way.
+                let PoolState { layout, planner, .. } = self.pools.get_mut(id)?;
+                if planner.withdraw_plans(layout) {
+                    self.reserve_slowly(id, request)
+                } else {
+                    Err(error)
+                }
+            }),
         }
+    }
 
+    pub(super) fn reserve_in_new_page(&mut self, id: Pool, request: Request) -> Result<u32> {
         let pool = self.pools.get(id)?;
-        let sizes = &pool.policy.sizes;
+        let (sizes, tail) = (&pool.policy.sizes, pool.layout.rules.tail);
+        let is_one_page = sizes.is_one_page();
         let (wanted, least) = sizes.next_page(request, pool.layout.usage());
-        let may_grow =
-            sizes.may_grow(least, || pool.layout.pages().len() - pool.idle_pages().count());
-        let room = self.room_for(2 * wanted);
+        let may_grow = sizes.may_grow(least, || {
+            let in_service = |page: &&Page| page.is_in_service();
+            pool.layout.pages().iter().map(|(_, page)| page).filter(in_service).count()
+                - pool.idle_pages().filter(in_service).count()
+        });
+        let room = self.room_for(2 * wanted + tail).saturating_sub(tail);
         if may_grow && least <= room {
             let size = sizes.share_of(room).clamp(least, wanted);
             return self.grow(id, size, request).or_else(|error| {
@@ -111,11 +126,7 @@ impl<B: Backing> Core<B> {
             });
         }
 
-        // The destinations of planned moves are the last thing that may be in the way.
-        let PoolState { layout, planner, policy, .. } = self.pools.get_mut(id)?;
-        if planner.withdraw_plans(layout) {
-            return self.reserve_slowly(id, request);
-        }
+        let PoolState { layout, policy, .. } = self.pools.get_mut(id)?;
         let usage = layout.usage();
         if policy.trigger.note_refusal(request.shape.size, usage) {
             layout.note_edit();
@@ -125,13 +136,13 @@ impl<B: Backing> Core<B> {
             return Err(self.out_of_budget(id, requested));
         };
         let capacity = policy.sizes.fixed.filter(|_| is_one_page).unwrap_or(usage.capacity * WORD);
-        let free = capacity - (usage.capacity - usage.unused()) * WORD;
+        let free = capacity.saturating_sub((usage.capacity - usage.unused()) * WORD);
         Err(Error::PoolFull { requested, max_pages, capacity, free })
     }
 
     /// Adds a page of `size` bytes, and reserves its start.
     fn grow(&mut self, id: Pool, size: u64, request: Request) -> Result<u32> {
-        self.make_room(size);
+        self.make_room(size + self.layout(id)?.rules.tail);
         let PoolState { layout, policy, .. } = self.pools.get_mut(id)?;
         let role = policy.sizes.role_for(request);
         // The pool's idle pages are too small for what it is now asked for.

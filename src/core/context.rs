@@ -1,5 +1,6 @@
 //! What the pools of a heap share: the backing, the budget, the clock and the stream of relocations.
 
+use super::changes::Changes;
 use crate::backing::Backing;
 use crate::layout::{Flags, Layout, Page, Relocation, Role};
 use crate::planner::Surroundings;
@@ -11,8 +12,12 @@ use crate::{FrameReport, Move, Result, policy};
 pub(super) enum Contents {
     /// They follow it to its new place.
     Moved,
-    /// They stay where they are, or the caller replaces them.
-    Untouched,
+    /// They follow it by a copy that the caller records, and that alone.
+    MovedByCaller,
+    /// They stay where they are, and only its size changes.
+    Kept,
+    /// The caller supplies new ones.
+    Replaced,
 }
 
 /// Which of a pool's idle pages to destroy.
@@ -32,9 +37,8 @@ pub(super) struct Context<B> {
     pub created_by_planner: u64,
     /// The heap's one clock: how many frames have ended.
     pub frame: u64,
-    /// The moves that the caller has not been told of yet.
-    pub moves: Vec<Move>,
-    /// The other events that the caller has not been told of yet.
+    pub changes: Changes,
+    /// The events other than changes that the caller has not been told of yet.
     pub report: FrameReport,
     /// A dry run works on a copy of the heap, and logs nothing.
     pub is_dry_run: bool,
@@ -48,38 +52,46 @@ impl<B: Backing> Context<B> {
             reserved: 0,
             created_by_planner: 0,
             frame: 0,
-            moves: Vec::new(),
+            changes: Changes::default(),
             report: FrameReport::default(),
             is_dry_run: false,
         }
     }
 
     /// Takes in one change of an allocation's place or size. Every such change comes through here,
-    /// and the copies, the reports and the epoch all follow from it.
+    /// and the copies, the reports, the epoch and the tables all follow from it.
     #[inline(always)]
     pub fn relocated(&mut self, layout: &mut Layout, relocation: Relocation, contents: Contents) {
         layout.epoch += 1;
-        if contents == Contents::Untouched {
-            return;
-        }
         let Relocation { index, old } = relocation;
         let new = layout.block(index);
-        let volatile = old.has(Flags::VOLATILE);
-        if !volatile {
-            self.backing.copy(layout.span(&old), layout.span(new));
-        } else if layout.rules.zeroed {
+        let volatile = old.has(Flags::VOLATILE)
+            && matches!(contents, Contents::Moved | Contents::MovedByCaller);
+        if volatile && layout.rules.zeroed {
             self.backing.clear(layout.span(new));
+        } else if !volatile && contents == Contents::Moved {
+            self.backing.copy(layout.span(&old), layout.span(new));
         }
-        self.moves.push(Move {
+        let moved = Move {
             allocation: layout.handle(index),
             tag: layout.tag(index),
             size: old.requested(),
+            new_size: new.requested(),
             old_page: layout.page_id(old.page),
             old_offset: bytes(old.offset),
             new_page: layout.page_id(new.page),
             new_offset: bytes(new.offset),
             volatile,
-        });
+        };
+        if B::HAS_CONTENTS {
+            self.changes.note(layout, moved.allocation, old.has(Flags::IN_TABLE));
+        }
+        match contents {
+            Contents::Replaced if B::HAS_CONTENTS => self.changes.replacements.push(moved),
+            // The caller would take it for a copy to make.
+            Contents::Replaced => {}
+            _ => self.changes.moves.push(moved),
+        }
     }
 
     /// Hands the backing the clears that a layout's latest operations need.
@@ -89,10 +101,11 @@ impl<B: Backing> Context<B> {
 
     /// Adds a page of `size` bytes, and returns its slot. If the backing fails, nothing changes.
     pub fn create_page(&mut self, layout: &mut Layout, size: u64, role: Role) -> Result<u32> {
-        assert!(size <= self.headroom());
-        let buffer = self.backing.create_page(layout.id, size)?;
+        let size_with_tail = size + layout.rules.tail;
+        assert!(size_with_tail <= self.headroom());
+        let buffer = self.backing.create_page(layout.id, size_with_tail)?;
         layout.epoch += 1;
-        self.reserved += size;
+        self.reserved += size_with_tail;
         if !self.is_dry_run {
             log::debug!("pool {:?}: created a page of {size} bytes", layout.name());
         }
@@ -124,7 +137,7 @@ impl<B: Backing> Context<B> {
             if is_chosen {
                 let size = bytes(page.size);
                 self.backing.destroy_page(page.buffer);
-                self.reserved -= size;
+                self.reserved -= size + layout.rules.tail;
                 self.report.destroyed_pages.push(layout.page_id(slot));
                 if !self.is_dry_run {
                     log::debug!("pool {:?}: released a page of {size} bytes", layout.name());
@@ -143,7 +156,7 @@ impl<B: Backing> Surroundings for Context<B> {
     }
 
     fn expect_moves(&mut self, count: usize) {
-        self.moves.reserve(count);
+        self.changes.moves.reserve(count);
     }
 
     fn headroom(&self) -> u64 {
@@ -151,7 +164,8 @@ impl<B: Backing> Surroundings for Context<B> {
     }
 
     fn add_smaller_page(&mut self, layout: &mut Layout, size: u64) -> Result<u32> {
-        self.create_page(layout, size, Role::Open).inspect(|_| self.created_by_planner += size)
+        self.create_page(layout, size, Role::Open)
+            .inspect(|_| self.created_by_planner += size + layout.rules.tail)
     }
 
     fn is_ready(&self, buffer: u32) -> bool {

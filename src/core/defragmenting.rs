@@ -16,22 +16,27 @@ impl<B: Backing> Core<B> {
     pub fn defragment(&mut self, descriptor: &DefragmentationDescriptor) -> Result<MoveReport> {
         self.process.expect(Stage::Idle)?;
         self.check_pool_of(descriptor)?;
-        self.between_frames(|core| {
-            let mut pass = Pass::new(descriptor, true);
-            for pool in core.pools.chosen(descriptor.pool) {
-                if !pool.planner.has_job() {
-                    if !pool.is_worth_a_job(&core.context) {
-                        continue;
-                    }
-                    pool.planner.start_job(&mut pool.layout);
+        self.close_frame();
+        let (mut pass, mut left) = (Pass::new(descriptor, true), Vec::new());
+        let may_move = self.prepare_tables().is_ok();
+        for pool in self.pools.chosen(descriptor.pool).filter(|_| may_move) {
+            if !pool.planner.has_job() {
+                if !pool.is_worth_a_job(&self.context) {
+                    continue;
                 }
-                pool.advance_job(&mut pass, &mut core.context);
-                if !pool.planner.has_job() {
-                    log::debug!("pool {:?}: defragmented", pool.layout.name());
-                }
+                pool.planner.start_job(&mut pool.layout);
             }
-            Ok(())
-        })
+            pool.advance_job(&mut pass, &mut self.context);
+            if !pool.planner.has_job() {
+                log::debug!("pool {:?}: defragmented", pool.layout.name());
+                pool.report_leftovers(&mut left);
+            }
+        }
+        // Once the copies are submitted, the pages that they empty can go.
+        self.update_tables();
+        self.context.backing.submit();
+        self.release_expired_pages();
+        Ok(MoveReport { left, ..self.submit_changes() })
     }
 
     pub fn begin_process(&mut self, descriptor: &DefragmentationDescriptor) -> Result<()> {
@@ -58,14 +63,16 @@ impl<B: Backing> Core<B> {
         self.remove_failed_pages();
         self.release_for_process(Self::close_frame);
         let mut pass = Pass::new(&self.process.descriptor, false);
+        if self.prepare_tables().is_err() {
+            self.stop_jobs();
+        }
         self.pools.iter_mut().for_each(|pool| pool.advance_job(&mut pass, &mut self.context));
-        self.context.backing.submit();
         self.process.stage = Stage::InPass;
         let report = self.process.report.get_or_insert_default();
         report.passes += 1;
         report.bytes_moved += pass.spent.bytes;
         report.allocations_moved += pass.spent.moves;
-        Ok(self.take_report())
+        Ok(self.submit_changes())
     }
 
     /// Ends a pass once `wait` has seen its copies finish. Returns whether the process is over.
@@ -114,7 +121,7 @@ impl<B: Backing> Core<B> {
     fn release_for_process(&mut self, first: impl FnOnce(&mut Self)) {
         let only = self.process.descriptor.pool;
         let capacity = |core: &mut Self| -> u64 {
-            core.pools.chosen(only).map(|pool| pool.layout.usage().capacity * WORD).sum()
+            core.pools.chosen(only).map(|pool| pool.reserved_bytes()).sum()
         };
         let before = capacity(self);
         first(self);
@@ -158,8 +165,8 @@ impl<B: Backing> Core<B> {
         let Context { budget, reserved, frame, .. } = self.context;
         let context =
             Context { reserved, frame, is_dry_run: true, ..Context::new(Unbacked, budget) };
-        let (pools, process) = (self.pools.clone(), Process::default());
-        let mut copy = Core { pools, context, process, releasable: None };
+        let mut copy = Core::from_parts(self.pools.clone(), context);
+        copy.destroyed.clone_from(&self.destroyed);
         freed.iter().for_each(|&allocation| _ = copy.free(allocation));
         copy.begin_process(descriptor)?;
         while copy.process.is_running() {

@@ -14,12 +14,12 @@ impl<B: Backing> Core<B> {
     /// The pages that a pool's allocations can be in.
     pub fn pages(&self, pool: Pool) -> Result<impl Iterator<Item = (PageId, &Page)>> {
         let layout = self.layout(pool)?;
-        let pages = layout.pages().iter().filter(|(_, page)| page.role != Role::Standby);
+        let pages = layout.pages().iter().filter(|(_, page)| page.is_in_service());
         Ok(pages.map(|(slot, page)| (layout.page_id(slot), page)))
     }
 
     pub fn statistics(&self) -> Statistics {
-        totals(self.pools.iter())
+        totals(self.pools.iter().chain(self.destroyed.iter().map(Box::as_ref)))
     }
 
     pub fn pool_statistics(&self, pool: Pool) -> Result<Statistics> {
@@ -63,13 +63,13 @@ impl<B: Backing> Core<B> {
 
 fn totals<'a>(pools: impl IntoIterator<Item = &'a PoolState>) -> Statistics {
     let mut total = Statistics::default();
-    for PoolState { layout, .. } in pools {
+    for pool @ PoolState { layout, .. } in pools {
         let usage = layout.usage();
         total.allocation_count += layout.allocation_count();
         total.page_count += layout.pages().len() as u64;
-        total.reserved_bytes += usage.capacity * WORD;
+        total.reserved_bytes += pool.reserved_bytes();
         total.live_bytes += layout.live_bytes();
-        total.padding_bytes += (usage.capacity - usage.unused()) * WORD - layout.live_bytes();
+        total.padding_bytes += pool.reserved_bytes() - usage.unused() * WORD - layout.live_bytes();
         total.pending_bytes += usage.pending * WORD;
         total.free_bytes += (usage.unused() - usage.pending) * WORD;
     }
@@ -77,8 +77,9 @@ fn totals<'a>(pools: impl IntoIterator<Item = &'a PoolState>) -> Statistics {
 }
 
 fn occupancy(layout: &Layout, page: u32) -> Occupancy {
-    let reserved_bytes = bytes(layout.pages()[page].size);
-    let mut occupancy = Occupancy { reserved_bytes, ..Occupancy::default() };
+    let reserved_bytes = bytes(layout.pages()[page].size) + layout.rules.tail;
+    let mut occupancy =
+        Occupancy { reserved_bytes, padding_bytes: layout.rules.tail, ..Occupancy::default() };
     // Unmerged and reserved blocks are free as far as a caller can tell, so holes span them.
     let mut hole = 0;
     for (_, block) in layout.blocks_of(page) {

@@ -4,6 +4,7 @@
 //! [`VirtualHeap`](crate::VirtualHeap) is one that is backed by nothing.
 
 mod allocating;
+mod changes;
 mod context;
 mod defragmenting;
 mod inspecting;
@@ -11,14 +12,23 @@ mod pool;
 mod pools;
 mod process;
 mod resizing;
+#[cfg(feature = "gpu")]
+mod table_calls;
+#[cfg_attr(not(feature = "gpu"), expect(dead_code, reason = "only `Heap` makes tables"))]
+mod tables;
+
+use std::collections::HashMap;
 
 use context::{Context, Sweep};
 use pool::PoolState;
 use pools::Pools;
 use process::Process;
+pub(crate) use resizing::Copier;
+use tables::Tables;
 
 use crate::backing::{Backing, PageLimits};
 use crate::layout::{Flags, Layout};
+use crate::span::Span;
 use crate::{
     Allocation, Error, FrameReport, HeapDescriptor, MoveReport, Pool, PoolDescriptor, Result,
 };
@@ -27,14 +37,35 @@ pub(crate) struct Core<B> {
     pools: Pools,
     context: Context<B>,
     process: Process,
+    tables: Tables,
+    /// The pools that were destroyed in this frame, with the pages that recorded commands may use.
+    destroyed: Vec<Box<PoolState>>,
+    /// For each allocation whose contents the caller's encoder has yet to copy, the ranges that it
+    /// copies them from.
+    copy_sources: HashMap<Allocation, Vec<Span>>,
+    /// The changed allocations whose table entries the caller's encoder updates. The heap writes
+    /// them too when the frame ends, in case that encoder was dropped.
+    deferred_entries: Vec<Allocation>,
     /// What the last refusal found that defragmentation would release.
     releasable: Option<defragmenting::Releasable>,
 }
 
 impl<B: Backing> Core<B> {
     pub fn new(backing: B, descriptor: &HeapDescriptor) -> Self {
-        let context = Context::new(backing, descriptor.budget.unwrap_or(u64::MAX));
-        Self { pools: Pools::new(), context, process: Process::default(), releasable: None }
+        Self::from_parts(Pools::new(), Context::new(backing, descriptor.budget.unwrap_or(u64::MAX)))
+    }
+
+    fn from_parts(pools: Pools, context: Context<B>) -> Self {
+        Self {
+            pools,
+            context,
+            process: Process::default(),
+            tables: Tables::default(),
+            destroyed: Vec::new(),
+            copy_sources: HashMap::new(),
+            deferred_entries: Vec::new(),
+            releasable: None,
+        }
     }
 
     #[inline(always)]
@@ -50,15 +81,21 @@ impl<B: Backing> Core<B> {
         if let allocations @ 1.. = self.layout(id)?.allocation_count() {
             return Err(Error::PoolInUse { allocations });
         }
-        let report = self.between_frames(|core| {
-            let pool = core.pools.get_mut(id)?;
-            pool.planner.stop(&mut pool.layout);
-            core.context.destroy_empty_pages(&mut pool.layout, |_| true);
-            core.pools.remove(id);
-            core.releasable = None;
-            Ok(())
-        });
-        Ok(report?.frame)
+        self.remove_pool(id)?;
+        Ok(std::mem::take(&mut self.context.report))
+    }
+
+    /// Makes a pool's handle stale now. The pages that recorded commands may use go when the frame ends.
+    fn remove_pool(&mut self, id: Pool) -> Result<()> {
+        let mut pool = self.pools.remove(id)?;
+        pool.planner.stop(&mut pool.layout);
+        self.context.sweep(&mut pool.layout, Sweep::All);
+        self.context.changes.forget_log(&pool.layout);
+        if pool.layout.pages().len() > 0 {
+            self.destroyed.push(pool);
+        }
+        self.releasable = None;
+        Ok(())
     }
 
     #[inline(always)]
@@ -95,32 +132,61 @@ impl<B: Backing> Core<B> {
     fn close_frame(&mut self) {
         self.remove_failed_pages();
         self.context.frame += 1;
+        self.context.report.late_bytes += self.context.backing.waiting_bytes();
         for pool in self.pools.iter_mut() {
             pool.end_frame(&mut self.context, self.process.is_running());
         }
+        if B::HAS_CONTENTS {
+            self.end_frame_of_tables();
+            self.copy_sources.clear();
+        }
         // This submits the waiting writes, and then the clears, before any range is reused.
         self.context.backing.end_frame(self.context.frame);
+        for mut pool in self.destroyed.drain(..) {
+            pool.layout.release_pending();
+            self.context.destroy_empty_pages(&mut pool.layout, |_| true);
+        }
         self.release_expired_pages();
     }
 
-    /// Ends the frame and does `work`, which may move allocations, since no recorded command uses
-    /// them now. Then submits the copies, after which the pages that they empty can go.
-    fn between_frames(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<MoveReport> {
-        self.close_frame();
-        work(self)?;
+    fn end_frame_of_tables(&mut self) {
+        let mut freed = Vec::new();
+        for pool in self.pools.iter_mut().chain(self.destroyed.iter_mut().map(Box::as_mut)) {
+            freed.append(&mut pool.layout.freed_from_tables);
+        }
+        self.tables.end_frame(&mut freed, &self.pools, &mut self.context.backing);
+        if !self.deferred_entries.is_empty() && self.prepare_tables().is_ok() {
+            self.context.changes.for_tables.append(&mut self.deferred_entries);
+            self.update_tables();
+        }
+    }
+
+    /// Makes sure that table entries can be written. Nothing may move if they cannot.
+    fn prepare_tables(&mut self) -> Result<()> {
+        if self.tables.tables.is_empty() { Ok(()) } else { self.context.backing.prepare_write() }
+    }
+
+    /// Lists the writes of the table entries that are out of date, for the submit that has the moves.
+    #[inline]
+    fn update_tables(&mut self) {
+        for allocation in self.context.changes.for_tables.drain(..) {
+            for (span, entry) in self.tables.updates(allocation, &self.pools) {
+                self.context.backing.write(span, bytemuck::bytes_of(&entry));
+            }
+        }
+    }
+
+    /// Submits the copies and the table entries of the changes so far, and reports those.
+    fn submit_changes(&mut self) -> MoveReport {
+        self.update_tables();
         self.context.backing.submit();
-        self.release_expired_pages();
-        Ok(self.take_report())
+        let moves = self.context.changes.take(&self.pools);
+        MoveReport { moves, frame: std::mem::take(&mut self.context.report), left: Vec::new() }
     }
 
     fn release_expired_pages(&mut self) {
         self.sweep(Sweep::Expired);
         self.context.backing.destroy_deferred_pages();
-    }
-
-    fn take_report(&mut self) -> MoveReport {
-        let Context { moves, report, .. } = &mut self.context;
-        MoveReport { moves: std::mem::take(moves), frame: std::mem::take(report) }
     }
 
     /// Destroys the idle pages and the idle working memory. Returns the size of those pages.
@@ -151,7 +217,20 @@ impl<B: Backing> Core<B> {
 }
 
 #[cfg(feature = "gpu")]
-impl<B> Core<B> {
+impl<B: Backing> Core<B> {
+    /// Makes `defragment` leave an allocation where the caller has looked it up.
+    pub fn mark_bound(&mut self, allocation: Allocation) {
+        _ = self.pools.get_mut(allocation.pool).map(|pool| pool.layout.mark_bound(allocation));
+    }
+
+    pub fn changed_since(
+        &self,
+        pool: Pool,
+        epoch: u64,
+    ) -> Result<Option<impl Iterator<Item = Allocation>>> {
+        Ok(self.context.changes.since(self.layout(pool)?, epoch))
+    }
+
     #[inline(always)]
     pub fn backing(&self) -> &B {
         &self.context.backing

@@ -5,7 +5,8 @@ use crate::backing::{Backing, PageLimits};
 use crate::layout::{Layout, Page, Role, Rules, Shape};
 use crate::planner::{Pass, Planner, Surroundings};
 use crate::policy::{PATIENCE_FRAMES, PageSizes, Policy, Trigger};
-use crate::{Pool, PoolDescriptor, Result};
+use crate::span::WORD;
+use crate::{Leftover, LeftoverReason, Pool, PoolDescriptor, Result};
 
 #[derive(Clone)]
 pub(super) struct PoolState {
@@ -14,6 +15,10 @@ pub(super) struct PoolState {
     pub policy: Policy,
     /// The last frame in which the planner was given a pass.
     last_pass: u64,
+    /// Whether the log has said that bound allocations keep memory from coming back.
+    has_warned: bool,
+    /// The running total of freed bytes when the last frame ended.
+    freed_before: u64,
 }
 
 impl PoolState {
@@ -25,6 +30,8 @@ impl PoolState {
             planner: Planner::default(),
             policy: Policy { sizes, trigger: Trigger::default() },
             last_pass: 0,
+            has_warned: false,
+            freed_before: 0,
         })
     }
 
@@ -55,6 +62,7 @@ impl PoolState {
         {
             self.planner.stop(&mut self.layout);
         }
+        self.freed_before = self.layout.usage().freed_bytes;
         self.layout.release_pending();
         context.list_clears(&mut self.layout);
         context.mark_idle(&mut self.layout);
@@ -77,11 +85,47 @@ impl PoolState {
         }
     }
 
+    /// The size of the pool's buffers in bytes.
+    pub fn reserved_bytes(&self) -> u64 {
+        self.layout.usage().capacity * WORD
+            + self.layout.pages().len() as u64 * self.layout.rules.tail
+    }
+
+    /// Whether recorded commands may use ranges that count as free.
+    pub fn has_reusable_ranges_in_use(&self) -> bool {
+        self.layout.rules.immediate && self.layout.usage().freed_bytes != self.freed_before
+    }
+
+    /// Lists the pages that a job of `defragment` has left, and says once if bindings are to blame.
+    pub fn report_leftovers(&mut self, left: &mut Vec<Leftover>) {
+        let is_held =
+            |page: &Page| page.bound > 0 && page.pinned == 0 && page.free() >= page.size / 4;
+        let pages = self.layout.pages();
+        let held: Vec<_> = pages
+            .iter()
+            .filter(|(_, page)| is_held(page))
+            .map(|(slot, _)| self.layout.page_id(slot))
+            .collect();
+        left.extend(
+            self.planner.leftovers(&self.layout).filter(|one| {
+                !pages.slot(one.page.number).is_some_and(|slot| is_held(&pages[slot]))
+            }),
+        );
+        left.extend(held.iter().map(|&page| Leftover { page, reason: LeftoverReason::Bound }));
+        if !held.is_empty() && !std::mem::replace(&mut self.has_warned, true) {
+            log::warn!(
+                "pool {:?}: memory cannot come back, because allocations that went through `binding` \
+                 or `locate` stay in place; look them up through `Cached`, or use `Rebinding::Manual`",
+                self.layout.name(),
+            );
+        }
+    }
+
     /// Panics if an invariant is broken.
     pub fn check(&self) {
         self.layout.check();
         self.planner.check(&self.layout);
-        let in_service = self.layout.pages().iter().filter(|(_, page)| page.role != Role::Standby);
+        let in_service = self.layout.pages().iter().filter(|(_, page)| page.is_in_service());
         assert!(in_service.count() <= self.policy.sizes.max_pages.unwrap_or(u32::MAX) as usize);
     }
 }

@@ -42,12 +42,13 @@ impl Pools {
         Ok(id)
     }
 
-    pub fn remove(&mut self, id: Pool) {
-        self.slots[id.slot()] = None;
+    pub fn remove(&mut self, id: Pool) -> Result<Box<PoolState>> {
+        self.get(id)?;
         // A slot that has run out of generations is never used again.
         if let Some(generation) = id.generation().checked_add(1) {
             self.vacant.push(Pool::new(self.heap, generation, id.slot() as u16));
         }
+        self.slots[id.slot()].take().ok_or(Error::StaleHandle)
     }
 
     #[inline]

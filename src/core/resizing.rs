@@ -10,6 +10,15 @@ use crate::planner::Surroundings;
 use crate::span::{Span, WORD, bytes};
 use crate::{Allocation, Error, MoveReport, Pool, Result};
 
+/// Whose commands copy the contents of an allocation that `resize` has to move.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Copier {
+    Heap,
+    /// The caller records the copy, after commands that may change the contents.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code, reason = "only `Heap` has encoders"))]
+    Caller,
+}
+
 impl<B: Backing> Core<B> {
     fn resized(&self, allocation: Allocation, size: u64, element_size: u64) -> Result<Request> {
         let layout = self.layout(allocation.pool)?;
@@ -18,53 +27,115 @@ impl<B: Backing> Core<B> {
 
     pub fn replace(&mut self, allocation: Allocation, size: u64, element_size: u64) -> Result<()> {
         let request = self.resized(allocation, size, element_size)?;
+        if request.attributes.flags.contains(Flags::PINNED) {
+            return Err(Error::Pinned);
+        }
         let destination = self.reserve(allocation.pool, request)?;
         let layout = &mut self.pools.get_mut(allocation.pool)?.layout;
         let relocation = layout.replace(allocation.index, destination, request);
-        self.context.relocated(layout, relocation, Contents::Untouched);
+        self.context.relocated(layout, relocation, Contents::Replaced);
+        if B::HAS_CONTENTS {
+            self.update_tables();
+            self.context.changes.bound_replacements(&self.pools);
+            if !self.copy_sources.is_empty() {
+                self.copy_sources.remove(&allocation);
+            }
+        }
         Ok(())
     }
 
-    pub fn resize(&mut self, allocation: Allocation, size: u64) -> Result<MoveReport> {
-        // What can never work is refused before the frame is ended for it.
-        self.resized(allocation, size, 0)?;
-        self.between_frames(|core| {
-            let (relocation, contents) = core.resize_block(allocation, size)?;
-            let layout = &mut core.pools.get_mut(allocation.pool)?.layout;
-            core.context.relocated(layout, relocation, contents);
-            core.context.list_clears(layout);
+    /// Returns the report, and the source and destination of the copy that the caller has to record.
+    pub fn resize(
+        &mut self,
+        allocation: Allocation,
+        size: u64,
+        copier: Copier,
+    ) -> Result<(MoveReport, Option<[Span; 2]>)> {
+        self.remove_failed_pages();
+        self.prepare_tables()?;
+        let (relocation, has_moved) = self.resize_block(allocation, size, copier)?;
+        let layout = &mut self.pools.get_mut(allocation.pool)?.layout;
+        // The heap copies too, so that no byte is lost with the caller's encoder. Only where ranges
+        // are reused at once must it not, since earlier commands may still use the destination.
+        let contents = match (has_moved, copier) {
+            (false, _) => Contents::Kept,
+            (true, Copier::Caller) if layout.rules.immediate => Contents::MovedByCaller,
+            (true, _) => Contents::Moved,
+        };
+        self.context.relocated(layout, relocation, contents);
 
-            let kept = relocation.old.requested().div_ceil(WORD) as u32;
-            let is_cleared = contents == Contents::Moved && relocation.old.has(Flags::VOLATILE);
-            if layout.rules.zeroed && size > bytes(kept) && !is_cleared {
-                let span = layout.span(layout.block(allocation.index));
-                let added = Span { offset: span.offset + kept, size: span.size - kept, ..span };
-                core.context.backing.clear(added);
+        let kept = relocation.old.requested().div_ceil(WORD) as u32;
+        let from = Span { size: kept, ..layout.span(&relocation.old) };
+        let to = layout.span(layout.block(allocation.index));
+        let is_lost = has_moved && relocation.old.has(Flags::VOLATILE);
+        if layout.rules.zeroed && size > bytes(kept) && !is_lost {
+            let added = Span { offset: to.offset + kept, size: to.size - kept, ..to };
+            for span in self
+                .copy_sources_of(allocation, kept, added.size)
+                .chain([added])
+                .collect::<Vec<_>>()
+            {
+                self.context.backing.clear(span);
             }
-            Ok(())
+        }
+        if copier == Copier::Heap {
+            return Ok((self.submit_changes(), None));
+        }
+        // The commands before the caller's copy must still find the old entry.
+        self.deferred_entries.append(&mut self.context.changes.for_tables);
+        let copy = (has_moved && !is_lost && kept > 0).then_some([from, Span { size: kept, ..to }]);
+        if copy.is_some() {
+            self.copy_sources.entry(allocation).or_default().push(from);
+        }
+        Ok((self.submit_changes(), copy))
+    }
+
+    /// The ranges from which the caller's encoder will copy `size` words at `offset` of an
+    /// allocation, or the first of those words. A write has to go there too, or the copy undoes it.
+    #[inline]
+    pub fn copy_sources_of(
+        &self,
+        allocation: Allocation,
+        offset: u32,
+        size: u32,
+    ) -> impl Iterator<Item = Span> {
+        let sources = self.copy_sources.get(&allocation).into_iter().flatten();
+        sources.filter(move |source| offset < source.size).map(move |&source| Span {
+            offset: source.offset + offset,
+            size: size.min(source.size - offset),
+            ..source
         })
     }
 
-    /// Resizes a block in place, or else moves it.
+    /// Resizes a block in place, or else moves it. Returns whether it has moved.
     fn resize_block(
         &mut self,
         allocation: Allocation,
         size: u64,
-    ) -> Result<(Relocation, Contents)> {
+        copier: Copier,
+    ) -> Result<(Relocation, bool)> {
         let Allocation { pool: id, index, .. } = allocation;
         let request = self.resized(allocation, size, 0)?;
-        let PoolState { layout, planner, .. } = self.pools.get_mut(id)?;
-        let old = *layout.block(index);
-        if request.shape.size > old.size && layout.pages()[old.page].role == Role::Closed {
-            planner.withdraw_plans(layout);
+        let pool = self.pools.get_mut(id)?;
+        let old = *pool.layout.block(index);
+        if request.shape.size > old.size && pool.layout.pages()[old.page].role == Role::Closed {
+            pool.planner.withdraw_plans(&mut pool.layout);
         }
-        if let Some(relocation) = layout.resize_in_place(index, request) {
-            return Ok((relocation, Contents::Untouched));
+        if let Some(relocation) = pool.layout.resize_in_place(index, request) {
+            return Ok((relocation, false));
         }
         if old.has(Flags::PINNED) {
             return Err(Error::Pinned);
         }
-        let destination = self.reserve(id, request)?;
+        // The heap's copy lands before the recorded commands, which must not overwrite it.
+        let needs_new_page =
+            B::HAS_CONTENTS && copier == Copier::Heap && pool.has_reusable_ranges_in_use();
+        let destination = match needs_new_page {
+            true => self.reserve_in_new_page(id, request).or(Err(Error::OutOfOrder {
+                reason: "recorded commands may use this pool's free ranges; end the frame first, or use resize_in",
+            }))?,
+            false => self.reserve(id, request)?,
+        };
         let layout = &mut self.pools.get_mut(id)?.layout;
         let page = layout.block(destination).page;
         if let Err(error) = prepare_copy(&mut self.context, layout, old.page, page) {
@@ -75,26 +146,29 @@ impl<B: Backing> Core<B> {
             layout.cancel_reservation(destination);
             return Err(error);
         }
-        Ok((layout.relocate_resized(index, destination, request), Contents::Moved))
+        Ok((layout.replace(index, destination, request), true))
     }
 
     pub fn resize_pool(&mut self, id: Pool, size: u64) -> Result<MoveReport> {
+        self.remove_failed_pages();
         self.check_resize_pool(id, size)?;
-        self.between_frames(|core| {
-            let PoolState { layout, planner, .. } = core.pools.get_mut(id)?;
-            planner.withdraw_plans(layout);
-            if let Some(old) = page_to_resize(layout, size) {
-                if layout.pages()[old].used > 0 {
-                    core.repack(id, old, size)?;
-                }
-                core.pools.get_mut(id)?.layout.set_role(old, Role::Closed);
+        self.prepare_tables()?;
+        let PoolState { layout, planner, .. } = self.pools.get_mut(id)?;
+        planner.withdraw_plans(layout);
+        if let Some(old) = page_to_resize(layout, size) {
+            if layout.allocation_count() > 0 {
+                self.repack(id, old, size)?;
             }
-            let PoolState { layout, policy, .. } = core.pools.get_mut(id)?;
-            policy.sizes.fixed = Some(size);
-            layout.note_edit();
-            core.context.mark_idle(layout);
-            Ok(())
-        })
+            let layout = &mut self.pools.get_mut(id)?.layout;
+            layout.merge_free_space();
+            layout.set_role(old, Role::Replaced);
+            layout.epoch += 1;
+            self.context.sweep(layout, Sweep::Expired);
+        }
+        let PoolState { layout, policy, .. } = self.pools.get_mut(id)?;
+        policy.sizes.fixed = Some(size);
+        layout.note_edit();
+        Ok(self.submit_changes())
     }
 
     fn check_resize_pool(&self, id: Pool, size: u64) -> Result<()> {
@@ -118,12 +192,13 @@ impl<B: Backing> Core<B> {
         let new = self.standby_page(id, size)?;
         let layout = &mut self.pools.get_mut(id)?.layout;
         prepare_copy(&mut self.context, layout, old, new)?;
-        layout.set_role(old, Role::Closed);
         layout.set_role(new, Role::Open);
         for index in layout.live_blocks_of(old).map(|(index, _)| index).collect::<Vec<_>>() {
-            let destination =
-                layout.reserve_at_end(new, layout.rules.shape_of(layout.block(index)));
-            let relocation = layout.relocate(index, destination);
+            let block = layout.block(index);
+            let request =
+                Request { shape: layout.rules.shape_of(block), attributes: block.attributes() };
+            let destination = layout.reserve_at_end(new, request.shape);
+            let relocation = layout.replace(index, destination, request);
             self.context.relocated(layout, relocation, Contents::Moved);
         }
         Ok(())
@@ -137,21 +212,20 @@ impl<B: Backing> Core<B> {
         {
             return Ok(page);
         }
-        if self.room_for(size) < size {
+        let cost = size + self.layout(id)?.rules.tail;
+        if self.room_for(cost) < cost {
             return Err(self.out_of_budget(id, size));
         }
-        self.make_room(size);
+        self.make_room(cost);
         let layout = &mut self.pools.get_mut(id)?.layout;
         self.context.sweep(layout, Sweep::All);
-        let page = self.context.create_page(layout, size, Role::Standby)?;
-        self.context.mark_idle(layout);
-        Ok(page)
+        self.context.create_page(layout, size, Role::Standby)
     }
 }
 
 /// The page of a one-page pool, unless it has none or that has `size` bytes already.
 fn page_to_resize(layout: &Layout, size: u64) -> Option<u32> {
-    layout.pages().find(|page| page.role != Role::Standby && bytes(page.size) != size)
+    layout.pages().find(|page| page.is_in_service() && bytes(page.size) != size)
 }
 
 /// Checks that data can be copied from one page to another. A buffer that may turn out not to exist

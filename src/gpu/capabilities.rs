@@ -56,6 +56,10 @@ impl Capabilities {
             && !self.flags.contains(DownlevelFlags::UNRESTRICTED_INDEX_BUFFER)
     }
 
+    pub fn has_storage(&self) -> bool {
+        self.limits.max_storage_buffers_per_shader_stage > 0
+    }
+
     /// `usage`, with what the heap's own transfers need.
     pub fn with_transfers(&self, usage: Usages) -> Usages {
         let mut usage = usage | Usages::COPY_SRC | Usages::COPY_DST;
@@ -80,8 +84,7 @@ impl Capabilities {
                 "on this device INDEX combines with no other usage; use two pools",
             ),
             (
-                usage.contains(Usages::STORAGE)
-                    && self.limits.max_storage_buffers_per_shader_stage == 0,
+                usage.contains(Usages::STORAGE) && !self.has_storage(),
                 "this device has no storage buffers",
             ),
             (
@@ -100,6 +103,11 @@ impl Capabilities {
         let mut default_alignment = self.bindings(usage).fold(WORD, |all, (one, _)| all.max(one));
         if usage.contains(Usages::QUERY_RESOLVE) {
             default_alignment = default_alignment.max(wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT);
+        }
+        // A copy to or from a texture starts at a whole texel block, of up to 16 bytes, and so does a
+        // transform for a BLAS. A pool that names neither copy usage is not meant for textures.
+        if usage.intersects(copies | Usages::BLAS_INPUT) {
+            default_alignment = default_alignment.max(16);
         }
         Ok(PageLimits {
             default_alignment,

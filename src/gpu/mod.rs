@@ -6,9 +6,12 @@
 mod capabilities;
 mod confirmation;
 mod device;
+mod encoder;
 mod fence;
+mod flushing;
 mod idle;
 mod moves;
+mod outbox;
 mod pages;
 mod readback;
 mod transfer;
@@ -16,14 +19,18 @@ mod upload;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
 use capabilities::Capabilities;
 use device::Device;
+use encoder::Carrier;
 pub use fence::Fence;
 use fence::Fences;
+use flushing::Flushing;
 use moves::Moves;
+use outbox::Outbox;
 use pages::PageBuffers;
 pub use readback::Readback;
 use readback::Readbacks;
@@ -46,15 +53,12 @@ pub(crate) struct Gpu {
     /// Indexed by the slot of the pool.
     pools: Vec<PoolBuffers>,
     pages: PageBuffers,
-    uploads: Uploads,
-    moves: Moves,
-    transfer: Transfer,
+    device: Device,
+    /// A look-up has only `&self`, and may have to send the waiting writes.
+    outbox: Mutex<Outbox>,
     readbacks: Readbacks,
     fences: Fences,
-    /// Whether an allocation was bound while writes were waiting, with no flush since.
-    bound_unflushed: AtomicBool,
-    /// Whether the heap has warned of that. One warning is enough.
-    warned: bool,
+    flushing: Flushing,
 }
 
 impl Gpu {
@@ -68,16 +72,18 @@ impl Gpu {
         let device = Device { raw: device.clone(), queue: queue.clone(), backend: info.backend };
         let uploads = Uploads::new(descriptor.max_pending_upload_bytes);
         Self {
-            transfer: Transfer::new(device, &info, &capabilities, uploads.batch.limit),
+            outbox: Mutex::new(Outbox {
+                transfer: Transfer::new(device.clone(), &info, &capabilities, uploads.batch.limit),
+                uploads,
+                moves: Moves::default(),
+            }),
+            device,
             readbacks: Readbacks::new(capabilities.limits.max_buffer_size),
             capabilities,
             pools: Vec::new(),
             pages: PageBuffers::default(),
-            uploads,
-            moves: Moves::default(),
             fences: Fences::default(),
-            bound_unflushed: false.into(),
-            warned: false,
+            flushing: Flushing::default(),
         }
     }
 
@@ -115,38 +121,97 @@ impl Gpu {
         self.capabilities.binding_size(self.usage(pool), span, size)
     }
 
-    /// Notes that the caller has got a range to record a command with.
-    #[inline]
-    pub fn note_binding(&self) {
-        if !self.uploads.batch.is_empty() {
-            self.bound_unflushed.store(true, Ordering::Relaxed);
+    pub fn device(&self) -> &wgpu::Device {
+        &self.device.raw
+    }
+
+    pub fn queue(&self) -> &wgpu::Queue {
+        &self.device.queue
+    }
+
+    /// The usage of the buffer of a table.
+    pub fn table_usage(&self) -> wgpu::BufferUsages {
+        let mut usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::VERTEX;
+        usage.set(wgpu::BufferUsages::STORAGE, self.capabilities.has_storage());
+        usage
+    }
+
+    /// The most bytes of a table that one binding can cover.
+    pub fn max_table_binding(&self) -> u64 {
+        let limits = &self.capabilities.limits;
+        match self.capabilities.has_storage() {
+            true => limits.max_storage_buffer_binding_size,
+            false => limits.max_uniform_buffer_binding_size,
         }
     }
 
-    /// Makes sure that the next write can land, however little memory is left by then. The heap
-    /// calls this before it changes anything. It holds until the next `trim` or `end_frame`.
+    /// Notes that the caller is getting a range to record a command with.
     #[inline]
-    pub fn prepare_write(&mut self) -> Result<()> {
-        self.transfer.recorder.reserve_staging()
+    pub fn note_lookup(&self) {
+        if self.flushing.lookup_must_send() {
+            self.send_for_lookup();
+        }
     }
 
-    /// Queues `data`, padded with zeros to the size of `target`.
+    #[cold]
+    fn send_for_lookup(&self) {
+        // Look-ups on other threads wait here until the writes are on the queue.
+        self.outbox().submit(&self.pages);
+        self.flushing.note_lookup();
+    }
+
+    /// Submits because the caller has asked for it.
+    pub fn flush(&mut self) {
+        self.flushing.note_flush();
+        self.submit();
+    }
+
+    /// Submits a write that commands may use without any further call to the heap, unless a flush is
+    /// going to.
     #[inline]
-    pub fn write(&mut self, target: Span, data: &[u8]) {
-        self.uploads.write(target, data, &self.pages, &mut self.transfer);
-        if self.uploads.is_due(&self.transfer) {
+    pub fn send_unless_flushed(&mut self) {
+        if self.flushing.writes_go_at_once() {
             self.submit();
         }
     }
 
-    /// Queues `count` zero values for `target`, and lends them out to be filled.
-    pub fn write_in_place<T: Pod>(&mut self, target: Span, count: usize) -> Result<&mut [T]> {
-        let is_due = self.uploads.is_due(&self.transfer);
-        if is_due || self.uploads.batch.exceeds_limit_with(bytes(target.size)) {
-            self.submit();
+    /// Queues `count` zero values for `target`, and lends them out to be filled. The start of them
+    /// also goes to each of `copies`.
+    pub fn write_in_place<T: Pod>(
+        &mut self,
+        target: Span,
+        copies: &[Span],
+        count: usize,
+    ) -> Result<&mut [T]> {
+        let outbox = unlocked(&mut self.outbox);
+        if outbox.is_due() || outbox.uploads.batch.exceeds_limit_with(bytes(target.size)) {
+            outbox.submit(&self.pages);
         }
-        let lent = self.uploads.batch.push_zeros(target)?;
+        self.flushing.note_write();
+        let lent = outbox.uploads.batch.push_zeros(target, copies)?;
         Ok(bytemuck::cast_slice_mut(&mut lent[..count * size_of::<T>()]))
+    }
+
+    /// Records a copy between pages in the caller's encoder. One within a page has been prepared.
+    pub fn copy_in(&self, encoder: &mut wgpu::CommandEncoder, from: Span, to: Span) {
+        encoder::copy(encoder, &self.pages, from, to);
+    }
+
+    /// Creates a buffer from which the caller's encoder can copy a few bytes.
+    pub fn create_carrier(&mut self, size: u64) -> Result<Carrier> {
+        Carrier::new(&mut unlocked(&mut self.outbox).transfer.recorder.factory, size)
+    }
+
+    /// Records a write of `data` to each of `targets` in the caller's encoder.
+    pub fn write_in(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        carrier: Carrier,
+        data: &[u8],
+        targets: impl Iterator<Item = Span>,
+    ) {
+        let _ignored = self.device.ignore_errors_of_loss();
+        carrier.write(encoder, &self.pages, data, targets);
     }
 
     /// Reads a byte range of a page, in the caller's `encoder` or else in a submit of its own.
@@ -156,15 +221,20 @@ impl Gpu {
         range: Range<u64>,
         encoder: Option<&mut wgpu::CommandEncoder>,
     ) -> Result<Readback> {
-        let recorder = &mut self.transfer.recorder;
-        let request = self.readbacks.request(&self.pages[page], range, recorder, &self.fences)?;
-        self.record_waiting_work();
-        Ok(request.start(&mut self.transfer.recorder, encoder))
+        let outbox = unlocked(&mut self.outbox);
+        let request = self.readbacks.request(
+            &self.pages[page],
+            range,
+            &mut outbox.transfer.recorder,
+            &self.fences,
+        )?;
+        outbox.record(&self.pages);
+        Ok(request.start(&mut outbox.transfer.recorder, encoder))
     }
 
     /// A fence behind all that has been submitted.
     pub fn fence(&mut self) -> Fence {
-        self.fences.insert(&mut self.transfer.recorder.factory)
+        self.fences.insert(&mut unlocked(&mut self.outbox).transfer.recorder.factory)
     }
 
     pub fn destroy_pages(&mut self) {
@@ -174,10 +244,11 @@ impl Gpu {
 
     /// Completes the statistics of the layout.
     pub fn statistics(&self, layout: Statistics) -> Statistics {
+        let outbox = self.outbox();
         Statistics {
-            staged_bytes: self.uploads.batch.waiting_bytes,
-            staging_bytes: self.transfer.buffer_bytes(),
-            arena_bytes: self.uploads.batch.arena.capacity_bytes() as u64,
+            staged_bytes: outbox.uploads.batch.waiting_bytes,
+            staging_bytes: outbox.transfer.buffer_bytes(),
+            arena_bytes: outbox.uploads.batch.arena.capacity_bytes() as u64,
             scratch_bytes: self.pages.scratch_bytes(),
             readback_bytes: self.readbacks.bytes(),
             ..layout
@@ -187,47 +258,66 @@ impl Gpu {
     /// The bytes that wait to be uploaded to each buffer that has any.
     pub fn staged_bytes_by_buffer(&self) -> HashMap<u32, u64> {
         let mut waiting = HashMap::new();
-        for target in self.uploads.batch.targets() {
+        for target in self.outbox().uploads.batch.targets() {
             *waiting.entry(target.buffer).or_default() += bytes(target.size);
         }
         waiting
     }
 
-    fn record_waiting_work(&mut self) {
-        *self.bound_unflushed.get_mut() = false;
-        self.uploads.record(&self.pages, &mut self.transfer);
-        self.moves.record(&self.pages, &mut self.transfer);
+    fn outbox(&self) -> MutexGuard<'_, Outbox> {
+        self.outbox.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
+#[inline(always)]
+fn unlocked(outbox: &mut Mutex<Outbox>) -> &mut Outbox {
+    outbox.get_mut().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Backing for Gpu {
+    const HAS_CONTENTS: bool = true;
+
+    #[inline]
+    fn prepare_write(&mut self) -> Result<()> {
+        unlocked(&mut self.outbox).transfer.recorder.reserve_staging()
+    }
+
+    #[inline]
+    fn write(&mut self, target: Span, data: &[u8]) {
+        let outbox = unlocked(&mut self.outbox);
+        outbox.uploads.write(target, data, &self.pages, &mut outbox.transfer);
+        self.flushing.note_write();
+        if outbox.is_due() {
+            outbox.submit(&self.pages);
+        }
+    }
+
+    fn waiting_bytes(&mut self) -> u64 {
+        unlocked(&mut self.outbox).uploads.batch.waiting_bytes
+    }
+
     fn submit(&mut self) {
-        self.record_waiting_work();
-        self.transfer.recorder.submit();
+        unlocked(&mut self.outbox).submit(&self.pages);
     }
 
     fn take_failed_pages(&mut self) -> Vec<u32> {
         let failed = self.pages.take_failed();
-        failed.iter().for_each(|&page| self.uploads.batch.forget(page));
+        failed.iter().for_each(|&page| unlocked(&mut self.outbox).uploads.batch.forget(page));
         failed
     }
 
     fn end_frame(&mut self, frame: u64) {
-        // This cannot be an error, since the commands may have used none of what was written.
-        if *self.bound_unflushed.get_mut() && !std::mem::replace(&mut self.warned, true) {
-            log::warn!("commands were submitted ahead of the heap's writes; call `flush` first");
-        }
-        self.submit();
-        self.uploads.end_frame(frame);
-        self.transfer.end_frame(frame);
+        let outbox = unlocked(&mut self.outbox);
+        self.flushing.end_frame(!outbox.uploads.batch.is_empty());
+        outbox.submit(&self.pages);
+        outbox.uploads.end_frame(frame);
+        outbox.transfer.end_frame(frame);
         self.pages.end_frame(frame);
     }
 
     fn trim(&mut self) {
-        self.uploads.trim();
-        self.transfer.trim(!self.uploads.batch.is_empty());
+        unlocked(&mut self.outbox).trim();
         self.pages.destroy_scratch();
-        self.moves = Moves::default();
     }
 
     fn destroy_deferred_pages(&mut self) {
@@ -236,7 +326,7 @@ impl Backing for Gpu {
 
     fn create_page(&mut self, pool: Pool, size: u64) -> Result<u32> {
         let PoolBuffers { label, usage } = &self.pools[pool.slot()];
-        let factory = &mut self.transfer.recorder.factory;
+        let factory = &mut unlocked(&mut self.outbox).transfer.recorder.factory;
         self.pages.create(label, size, *usage, factory, &self.capabilities)
     }
 
@@ -249,15 +339,19 @@ impl Backing for Gpu {
     }
 
     fn prepare_copies_within(&mut self, buffer: u32) -> Result<bool> {
-        self.pages.prepare_scratch(buffer, &mut self.transfer.recorder.factory, &self.capabilities)
+        self.pages.prepare_scratch(
+            buffer,
+            &mut unlocked(&mut self.outbox).transfer.recorder.factory,
+            &self.capabilities,
+        )
     }
 
     fn copy(&mut self, from: Span, to: Span) {
-        self.moves.copy(from, to);
+        unlocked(&mut self.outbox).moves.copy(from, to);
     }
 
     fn clear(&mut self, span: Span) {
-        self.moves.clear(span);
+        unlocked(&mut self.outbox).moves.clear(span);
     }
 }
 

@@ -5,6 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use bytemuck::Pod;
 
 use crate::arena::ALIGNMENT;
+use crate::backing::Backing;
 use crate::error::require;
 use crate::span::{Span, WORD, bytes};
 use crate::{Allocation, Error, Heap, Pool, Readback, Result, wgpu};
@@ -17,12 +18,19 @@ impl Heap {
     #[inline]
     pub fn write<T: Pod>(&mut self, allocation: Allocation, offset: u64, data: &[T]) -> Result<()> {
         let target = self.write_target(allocation, offset, size_of_val(data) as u64)?;
-        self.gpu_mut().write(target, bytemuck::cast_slice(data));
+        let data: &[u8] = bytemuck::cast_slice(data);
+        for source in self.copy_sources(allocation, offset, target) {
+            self.gpu_mut().write(source, &data[..data.len().min(bytes(source.size) as usize)]);
+        }
+        self.gpu_mut().write(target, data);
+        self.gpu_mut().send_unless_flushed();
         Ok(())
     }
 
     /// Like [`write`](Self::write), but lends you `count` zeroed values in the heap's arena to
-    /// fill, 64-byte aligned, which spares you a copy of your own.
+    /// fill, 64-byte aligned, which spares you a copy of your own. The heap cannot tell when you have
+    /// filled them, so they wait for its next look-up, [`flush`](Self::flush) or
+    /// [`submit`](Self::submit) even in a program that has never flushed.
     ///
     /// ```no_run
     /// # fn fill(heap: &mut wgpu_heap::Heap, wave: wgpu_heap::Allocation) -> Result<(), wgpu_heap::Error> {
@@ -47,17 +55,22 @@ impl Heap {
         if length == 0 {
             return Ok(&mut []);
         }
-        self.gpu_mut().write_in_place(target, count)
+        let sources = self.copy_sources(allocation, offset, target);
+        self.gpu_mut().write_in_place(target, &sources, count)
     }
 
     /// Gives an allocation new contents of any size, under the same handle.
     ///
     /// It takes a new place, as a free and an allocate would: commands that are already recorded
-    /// still see the old contents, and its location has to be looked up again. It keeps its other
-    /// settings. If there is no room, it stays as it was.
+    /// still see the old contents. [`Cached`](crate::Cached) and [`Table`](crate::Table) follow it, and
+    /// the next [`MoveReport`](crate::MoveReport) lists it. It keeps its other settings.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`allocate`](Self::allocate), and [`Error::Pinned`] for a pinned allocation.
     pub fn replace<T: Pod>(&mut self, allocation: Allocation, data: &[T]) -> Result<()> {
         self.check_writable(allocation.pool)?;
-        self.free_dropped();
+        self.take_notices();
         let size = size_of_val(data) as u64;
         self.core.replace(allocation, size, size_of::<T>() as u64)?;
         self.initialize(allocation, bytemuck::cast_slice(data))
@@ -78,7 +91,8 @@ impl Heap {
     }
 
     /// Like [`read`](Self::read), but records the copy in your encoder, so that it also reflects
-    /// the commands before it there, and can be followed by a free.
+    /// the commands before it there, and can be followed by a free. Like your own commands, it also
+    /// sees the heap's writes up to the submit of that encoder.
     ///
     /// If the encoder is dropped, or its submit is rejected, the readback gives an error. On
     /// WebGPU, if there is no memory for its buffer, your submit is rejected as it would be with a
@@ -143,6 +157,12 @@ impl Heap {
         }
         self.gpu_mut().write(span, data);
         Ok(())
+    }
+
+    /// The ranges that a write has to go to as well, so that the copy of a `resize_in` keeps it.
+    #[inline]
+    fn copy_sources(&self, allocation: Allocation, offset: u64, target: Span) -> Vec<Span> {
+        self.core.copy_sources_of(allocation, (offset / WORD) as u32, target.size).collect()
     }
 
     /// The words that a write covers.

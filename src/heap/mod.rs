@@ -1,20 +1,24 @@
 //! The public face of a heap on a device.
 
+mod cached;
 mod contents;
 mod locations;
 mod moving;
 mod owned;
+mod resizing;
+mod tables;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use crossbeam_queue::SegQueue;
 
+pub use cached::{Cached, Lookup};
 pub use locations::Location;
 pub use moving::DefragmentationPass;
+use owned::Notice;
 pub use owned::OwnedAllocation;
 
-use crate::backing::Backing;
 use crate::core::Core;
 use crate::gpu::Gpu;
 use crate::{
@@ -26,14 +30,13 @@ use crate::{
 ///
 /// # Each frame
 ///
-/// 1. Allocate, write and free as you like, and record commands with [`slice`](Self::slice),
-///    [`binding`](Self::binding) or [`locate`](Self::locate).
-/// 2. [`flush`](Self::flush), so that the heap's writes come before your commands.
-/// 3. Submit your commands.
+/// 1. Allocate, write and free as you like.
+/// 2. Record commands with [`slice`](Self::slice), a [`Cached`] bind group or a
+///    [`DrawList`](crate::DrawList). These follow their data when it moves.
+/// 3. [`submit`](Self::submit) them, which sends the heap's writes first.
 /// 4. Call [`defragment`](Self::defragment), or [`end_frame`](Self::end_frame) if nothing should
 ///    move. Either one promises that every command recorded with this heap's buffers has been
 ///    submitted.
-/// 5. If something moved, look its location up again. [`epoch`](Self::epoch) tells when.
 ///
 /// A program without frames takes these steps around any submit.
 ///
@@ -43,8 +46,7 @@ pub struct Heap {
     pub(crate) core: Core<Gpu>,
     /// The fence of the latest defragmentation pass.
     pass_fence: Option<Fence>,
-    /// The allocations whose [`OwnedAllocation`] has been dropped, on any thread.
-    dropped: Arc<SegQueue<Allocation>>,
+    notices: Arc<SegQueue<Notice>>,
     dry_run_lock: Mutex<()>,
 }
 
@@ -66,7 +68,7 @@ impl Heap {
         Self {
             core: Core::new(Gpu::new(adapter, device, queue, descriptor), descriptor),
             pass_fence: None,
-            dropped: Arc::default(),
+            notices: Arc::default(),
             dry_run_lock: Mutex::default(),
         }
     }
@@ -82,10 +84,14 @@ impl Heap {
         Ok(pool)
     }
 
-    /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and destroys a pool that has
-    /// no live allocations.
+    /// Destroys a pool that has no live allocations. Its pages that recorded commands may use last
+    /// until the frame ends.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::PoolInUse`](crate::Error) if it has allocations.
     pub fn destroy_pool(&mut self, pool: Pool) -> Result<FrameReport> {
-        self.free_dropped();
+        self.take_notices();
         self.core.destroy_pool(pool)
     }
 
@@ -106,7 +112,7 @@ impl Heap {
         data: &[T],
     ) -> Result<Allocation> {
         self.check_writable(pool)?;
-        self.free_dropped();
+        self.take_notices();
         let descriptor =
             AllocationDescriptor { size: size_of_val(data) as u64, ..Default::default() };
         let element_size = self.element_size::<T>(pool);
@@ -125,7 +131,7 @@ impl Heap {
         if descriptor.contents.is_some() {
             self.check_writable(pool)?;
         }
-        self.free_dropped();
+        self.take_notices();
         let allocation = self.core.allocate(pool, descriptor, 0)?;
         let filled = descriptor.contents.is_some_and(|data| data.len() as u64 >= descriptor.size);
         if !filled {
@@ -145,12 +151,37 @@ impl Heap {
         self.core.free(allocation)
     }
 
-    /// Puts the waiting writes on the queue, ahead of whatever is submitted next. It is fine to
-    /// have encoders open.
+    /// Puts the waiting writes on the queue, ahead of whatever is submitted next. Call it where an
+    /// engine makes the submit for you. It is fine to have encoders open.
+    ///
+    /// Until the first `flush` or [`submit`](Self::submit), and again after a frame that wrote and had
+    /// neither, the heap assumes that none will come. Each look-up then sends the waiting writes, and
+    /// once there has been one, each [`write`](Self::write) is submitted at once, which is slow.
     pub fn flush(&mut self) -> Fence {
         self.core.remove_failed_pages();
-        self.gpu_mut().submit();
+        self.gpu_mut().flush();
         self.gpu_mut().fence()
+    }
+
+    /// Flushes, and then submits your commands, which therefore see all that you have written.
+    /// Call it in place of [`wgpu::Queue::submit`].
+    ///
+    /// The heap's own commands are in a submit of their own, so no error in yours can discard them.
+    pub fn submit(&mut self, commands: impl IntoIterator<Item = wgpu::CommandBuffer>) -> Fence {
+        self.core.remove_failed_pages();
+        self.gpu_mut().flush();
+        self.queue().submit(commands);
+        self.gpu_mut().fence()
+    }
+
+    /// The device that the heap was created with.
+    pub fn device(&self) -> &wgpu::Device {
+        self.gpu().device()
+    }
+
+    /// The queue that the heap was created with.
+    pub fn queue(&self) -> &wgpu::Queue {
+        self.gpu().queue()
     }
 
     /// Promises that every command recorded with this heap's buffers has been submitted.
@@ -158,7 +189,7 @@ impl Heap {
     /// It flushes, makes freed ranges reusable, and destroys the pages that have been empty for a
     /// few frames. It moves nothing, and does not wait for the GPU.
     pub fn end_frame(&mut self) -> FrameReport {
-        self.free_dropped();
+        self.take_notices();
         self.core.end_frame()
     }
 
@@ -219,8 +250,9 @@ impl Heap {
 
 impl Drop for Heap {
     fn drop(&mut self) {
-        // Handles that were dropped are no leaks.
-        self.free_dropped();
+        // Handles that were dropped are no leaks, and nor are tables.
+        self.core.free_tables();
+        self.take_notices();
     }
 }
 

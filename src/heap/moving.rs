@@ -1,9 +1,10 @@
-//! The calls that move allocations, and those that say what may move.
+//! The calls that defragment, and those that say what may move.
 
+use super::owned::Notice;
 use crate::layout::Flags;
 use crate::{
     Allocation, DefragmentationDescriptor, DefragmentationReport, Fence, FrameReport, Heap, Move,
-    MoveReport, Pool, Result,
+    MoveReport, Result,
 };
 
 /// One pass of a defragmentation. Its copies are on the queue, and its moves are in effect.
@@ -38,15 +39,24 @@ impl Heap {
     /// allocation was refused for want of one large hole. Otherwise it costs next to nothing. It
     /// never waits for its copies, and the pages that it empties are destroyed in the same call.
     ///
+    /// It moves only what the heap can keep right. In a default pool, an allocation that went
+    /// through [`binding`](Self::binding) or [`locate`](Self::locate) stays in place, and
+    /// [`MoveReport::left`] says when that keeps memory from coming back.
+    ///
+    /// # Errors
+    ///
     /// While a process from [`begin_defragmentation`](Self::begin_defragmentation) runs, this
     /// does not end the frame, and gives [`Error::DefragmentationInProgress`](crate::Error).
     pub fn defragment(&mut self, descriptor: &DefragmentationDescriptor) -> Result<MoveReport> {
-        self.free_dropped();
+        self.take_notices();
         self.core.defragment(descriptor)
     }
 
     /// Starts a defragmentation that you run to its end, pass by pass. It takes over from
     /// [`defragment`](Self::defragment). Every other call stays allowed meanwhile.
+    ///
+    /// A pass hands you its moves, so it also moves what went through [`binding`](Self::binding) or
+    /// [`locate`](Self::locate), and you have to rebind that.
     ///
     /// ```no_run
     /// # async fn run(heap: &mut wgpu_heap::Heap) -> Result<(), wgpu_heap::Error> {
@@ -70,7 +80,7 @@ impl Heap {
     /// The moves take effect now: look their locations up again before you record anything. A
     /// pass may have no moves, and the last one has none.
     pub fn begin_defragmentation_pass(&mut self) -> Result<DefragmentationPass> {
-        self.free_dropped();
+        self.take_notices();
         let report = self.core.begin_pass()?;
         let fence = self.gpu_mut().fence();
         self.pass_fence = Some(fence.clone());
@@ -107,11 +117,16 @@ impl Heap {
         &self,
         descriptor: &DefragmentationDescriptor,
     ) -> Result<DefragmentationReport> {
-        // The queue cannot be read in place, so one caller at a time takes its handles out and puts
+        // The queue cannot be read in place, so one caller at a time takes its notices out and puts
         // them back.
         let _turn = self.dry_run_lock.lock();
-        let dropped: Vec<_> = std::iter::from_fn(|| self.dropped.pop()).collect();
-        dropped.iter().for_each(|&allocation| self.dropped.push(allocation));
+        let mut dropped = Vec::new();
+        for notice in std::iter::from_fn(|| self.notices.pop()).collect::<Vec<_>>() {
+            self.notices.push(notice);
+            if let Notice::Dropped(allocation) = notice {
+                dropped.push(allocation);
+            }
+        }
         self.core.dry_run(descriptor, &dropped)
     }
 
@@ -128,31 +143,5 @@ impl Heap {
     /// Says whether an allocation may move without its contents.
     pub fn set_volatile(&mut self, allocation: Allocation, volatile: bool) -> Result<()> {
         self.core.set_flag(allocation, Flags::VOLATILE, volatile)
-    }
-
-    /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and changes the size of an
-    /// allocation, in place where it can. A move's `size` is the old size.
-    ///
-    /// The contents stay, up to the smaller size rounded up to 4 bytes, unless it is volatile and
-    /// moves. The rest is like a new
-    /// allocation. The frame has ended even if there turns out to be no room. A dedicated buffer
-    /// keeps its size when its allocation shrinks; [`replace`](Self::replace) gives it back.
-    ///
-    /// On WebGPU, a move that involves a new buffer gives [`Error::WouldBlock`](crate::Error):
-    /// await [`flush`](Self::flush) and call again.
-    pub fn resize(&mut self, allocation: Allocation, size: u64) -> Result<MoveReport> {
-        self.free_dropped();
-        self.core.resize(allocation, size)
-    }
-
-    /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and moves the contents of a
-    /// one-page pool, packed, to a new page of `page_size` bytes. The budget must have room for
-    /// both pages. If the page has that size already, nothing moves.
-    ///
-    /// On WebGPU the first call creates the page and gives [`Error::WouldBlock`](crate::Error):
-    /// await [`flush`](Self::flush), or draw a frame, and call again.
-    pub fn resize_pool(&mut self, pool: Pool, page_size: u64) -> Result<MoveReport> {
-        self.free_dropped();
-        self.core.resize_pool(pool, page_size)
     }
 }

@@ -1,4 +1,4 @@
-//! Handles that free their allocation when they are dropped.
+//! Handles that free their allocation when they are dropped, and how the heap learns of that.
 
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
@@ -14,7 +14,15 @@ use crate::{Allocation, Heap, Result};
 #[derive(Debug)]
 pub struct OwnedAllocation {
     allocation: Allocation,
-    dropped: Weak<SegQueue<Allocation>>,
+    notices: Weak<SegQueue<Notice>>,
+}
+
+impl OwnedAllocation {
+    /// Gives up the ownership, and returns the plain handle, which you then have to free.
+    pub fn into_inner(mut self) -> Allocation {
+        self.notices = Weak::new();
+        self.allocation
+    }
 }
 
 impl Deref for OwnedAllocation {
@@ -27,33 +35,44 @@ impl Deref for OwnedAllocation {
 
 impl Drop for OwnedAllocation {
     fn drop(&mut self) {
-        if let Some(dropped) = self.dropped.upgrade() {
-            dropped.push(self.allocation);
+        if let Some(notices) = self.notices.upgrade() {
+            notices.push(Notice::Dropped(self.allocation));
         }
     }
+}
+
+/// What has happened to an allocation without access to `&mut Heap`, on any thread.
+#[derive(Clone, Copy)]
+pub(super) enum Notice {
+    /// Its [`OwnedAllocation`] was dropped.
+    Dropped(Allocation),
+    /// It went through [`Heap::binding`] or [`Heap::locate`].
+    Bound(Allocation),
 }
 
 impl Heap {
     /// Wraps a live allocation in a handle that frees it on drop.
     pub fn own(&self, allocation: Allocation) -> Result<OwnedAllocation> {
         self.span(allocation)?;
-        Ok(OwnedAllocation { allocation, dropped: Arc::downgrade(&self.dropped) })
+        Ok(OwnedAllocation { allocation, notices: Arc::downgrade(&self.notices) })
     }
 
-    /// Frees what dropped handles owned. Allocating calls do this first, so that they can reuse its
-    /// room, or count it as reclaimable.
+    /// Acts on the notices. Every call that allocates or moves does this first.
     #[inline(always)]
-    pub(super) fn free_dropped(&mut self) {
-        if !self.dropped.is_empty() {
-            self.free_waiting();
+    pub(super) fn take_notices(&mut self) {
+        if !self.notices.is_empty() {
+            self.take_waiting_notices();
         }
     }
 
     #[cold]
-    fn free_waiting(&mut self) {
-        while let Some(allocation) = self.dropped.pop() {
-            // It is stale if it was also freed by hand, and then there is nothing left to do.
-            _ = self.core.free(allocation);
+    fn take_waiting_notices(&mut self) {
+        while let Some(notice) = self.notices.pop() {
+            match notice {
+                // It is stale if it was also freed by hand, and then there is nothing left to do.
+                Notice::Dropped(allocation) => _ = self.core.free(allocation),
+                Notice::Bound(allocation) => self.core.mark_bound(allocation),
+            }
         }
     }
 }

@@ -120,6 +120,23 @@ pub(crate) struct Attributes {
     pub stride: u32,
 }
 
+impl Attributes {
+    /// Wherever the allocation goes, its offset is a multiple of this many bytes.
+    #[inline]
+    pub fn offset_multiple(self) -> u64 {
+        common_multiple(1 << self.alignment_log2, self.stride.into())
+    }
+}
+
+/// The least common multiple of a power of two and a stride.
+#[inline]
+pub(super) fn common_multiple(alignment: u64, stride: u64) -> u64 {
+    match stride {
+        0 => alignment,
+        _ => stride << alignment.trailing_zeros().saturating_sub(stride.trailing_zeros()),
+    }
+}
+
 bitflags::bitflags! {
     /// The yes-or-no settings of an allocation.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -132,6 +149,10 @@ bitflags::bitflags! {
         const TAGGED = 1 << 3;
         /// Its stride is the size of the element type of its data, and follows that in `replace`.
         const INFERRED_STRIDE = 1 << 4;
+        /// The caller may have kept its present location, so `defragment` must leave it there.
+        const BOUND = 1 << 5;
+        /// It is or was in a table, which has to learn when it moves or is freed.
+        const IN_TABLE = 1 << 6;
     }
 }
 

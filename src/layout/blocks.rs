@@ -9,13 +9,21 @@ pub(super) struct Blocks {
     blocks: Vec<Block>,
     /// The head of the list of unused slots.
     unused: u32,
+    /// The allocations that the caller has looked up, and that are not marked as bound yet.
+    #[cfg(feature = "gpu")]
+    pub looked_up: super::bits::Bits,
 }
 
 impl Blocks {
     /// Starts with `sentinels` blocks, each of which heads an empty circular list.
     pub fn new(sentinels: u32) -> Self {
         let sentinel = |bin| Block { previous: bin, next: bin, ..Block::default() };
-        Self { blocks: (0..sentinels).map(sentinel).collect(), unused: NONE }
+        Self {
+            blocks: (0..sentinels).map(sentinel).collect(),
+            unused: NONE,
+            #[cfg(feature = "gpu")]
+            looked_up: Default::default(),
+        }
     }
 
     #[inline(always)]
@@ -53,6 +61,8 @@ impl Blocks {
             self.blocks.reserve_exact(count / 4);
         }
         self.blocks.resize(count + BATCH, Block::default());
+        #[cfg(feature = "gpu")]
+        self.looked_up.grow(count + BATCH);
         for index in (count..count + BATCH).rev() {
             self.recycle(index as u32);
         }

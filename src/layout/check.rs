@@ -45,7 +45,7 @@ impl Layout {
 
     fn check_page(&self, slot: u32, found: &mut Found) {
         let page = &self.space.pages[slot];
-        let (mut below, mut end, mut used, mut pinned) = (page.sentinel, 0, 0, 0);
+        let (mut below, mut end, mut used, mut pinned, mut bound) = (page.sentinel, 0, 0, 0, 0);
         for (index, block) in self.space.blocks_of(slot) {
             assert_eq!((block.page, block.below, block.offset), (slot, below, end));
             assert!(block.size > 0 && bytes(block.size).is_multiple_of(self.rules.granularity));
@@ -71,6 +71,7 @@ impl Layout {
                 assert_eq!(bytes(block.offset) % u64::from(attributes.stride.max(1)), 0);
                 assert!(!block.has(Flags::DEDICATED) || page.role == Role::Dedicated);
                 pinned += u32::from(block.has(Flags::PINNED));
+                bound += u32::from(block.has(Flags::BOUND));
                 found.allocations += 1;
                 found.live_bytes += block.requested();
                 used += block.size;
@@ -79,7 +80,7 @@ impl Layout {
         }
         assert_eq!(self.space.blocks[below].above, page.sentinel);
         assert_eq!(self.space.last_block_of(slot), below);
-        assert_eq!((end, used, pinned), (page.size, page.used, page.pinned));
+        assert_eq!((end, used, pinned, bound), (page.size, page.used, page.pinned, page.bound));
         assert!(page.used > 0 || page.listed, "an empty page would never be released");
     }
 

@@ -4,6 +4,8 @@
 //! [`paging`] that of a page, and [`moving`] the changes of an allocation's place or size.
 
 mod bins;
+#[cfg(feature = "gpu")]
+mod bits;
 mod block;
 mod blocks;
 mod check;
@@ -16,7 +18,7 @@ mod space;
 
 pub(crate) use block::{Attributes, Block, Flags, NONE, Shape, State};
 pub(crate) use moving::Relocation;
-pub(crate) use pages::{Page, PageKey, Pages, Role};
+pub(crate) use pages::{Page, Pages, Role};
 pub(crate) use request::{Request, Rules};
 
 use block::with_state;
@@ -94,6 +96,8 @@ pub(crate) struct Layout {
     edits: u64,
     /// The ranges that must be cleared before they are used again.
     to_clear: Vec<Span>,
+    /// The freed allocations that had [`Flags::IN_TABLE`].
+    pub freed_from_tables: Vec<Allocation>,
 }
 
 /// Looking at the layout.
@@ -113,6 +117,7 @@ impl Layout {
             freed: Total::default(),
             edits: 0,
             to_clear: Vec::new(),
+            freed_from_tables: Vec::new(),
         }
     }
 
@@ -138,6 +143,31 @@ impl Layout {
 
     pub fn allocation_count(&self) -> u64 {
         self.allocated.count.wrapping_sub(self.freed.count).into()
+    }
+
+    /// A value that differs once an allocation has changed its place or size or been freed, or the
+    /// set of pages has changed.
+    #[cfg(feature = "gpu")]
+    #[inline(always)]
+    pub fn version(&self) -> (u64, u32) {
+        (self.epoch.wrapping_add(self.freed.bytes), self.freed.count)
+    }
+
+    /// Notes that the caller has looked an allocation up. Returns true the first time, after which
+    /// the caller has to see to it that [`mark_bound`](Self::mark_bound) follows before the next
+    /// allocation is made.
+    #[cfg(feature = "gpu")]
+    #[inline]
+    pub fn note_lookup(&self, index: u32, block: &Block) -> bool {
+        self.rules.keeps_bound && !block.has(Flags::BOUND) && self.space.blocks.looked_up.set(index)
+    }
+
+    #[cfg(feature = "gpu")]
+    pub fn mark_bound(&mut self, allocation: Allocation) {
+        self.space.blocks.looked_up.clear(allocation.index);
+        if self.resolve(allocation).is_ok() {
+            self.set_flag(allocation.index, Flags::BOUND, true);
+        }
     }
 
     pub fn pending_count(&self) -> u64 {
@@ -272,10 +302,7 @@ impl Layout {
         let block = self.space.blocks[index];
         if block.has(flag) != on {
             self.store_flag(index, flag, on);
-            if flag == Flags::PINNED {
-                let pinned = &mut self.space.pages[block.page].pinned;
-                *pinned = if on { *pinned + 1 } else { *pinned - 1 };
-            }
+            self.space.pages[block.page].count(flag, if on { 1 } else { -1 });
             self.edits += 1;
         }
     }
@@ -301,8 +328,8 @@ impl Layout {
         };
         self.freed.add(block.requested());
         let exhausted = !block.advance_generation();
-        if exhausted || block.has(Flags::PINNED) {
-            self.free_slowly(index, exhausted);
+        if exhausted || block.has(Flags::PINNED | Flags::BOUND | Flags::IN_TABLE) {
+            self.free_slowly(index, stamp, exhausted);
         } else if self.rules.immediate {
             self.space.release_one(index);
         } else {
@@ -313,11 +340,14 @@ impl Layout {
         true
     }
 
-    /// Frees a block that is pinned, or whose slot has no generation left.
+    /// Frees a block that is counted or listed somewhere, or whose slot has no generation left.
     #[cold]
-    fn free_slowly(&mut self, index: u32, exhausted: bool) {
+    fn free_slowly(&mut self, index: u32, stamp: u32, exhausted: bool) {
         let block = &self.space.blocks[index];
-        self.space.pages[block.page].pinned -= u32::from(block.has(Flags::PINNED));
+        self.space.pages[block.page].count(block.attributes().flags, -1);
+        if block.has(Flags::IN_TABLE) {
+            self.freed_from_tables.push(Allocation { pool: self.id, index, stamp });
+        }
         let index = if exhausted { self.space.blocks.retire(index) } else { index };
         self.give_up(index);
     }

@@ -4,7 +4,7 @@
 //! it or cancels it. Each change returns a [`Relocation`], which the caller must pass on.
 
 use super::Layout;
-use super::block::{Block, Flags, Shape, State};
+use super::block::{Attributes, Block, Flags, Shape, State};
 use super::pages::Role;
 use super::request::Request;
 
@@ -112,12 +112,12 @@ impl Layout {
     }
 }
 
-/// Changing places and sizes. All but [`replace`](Self::replace) make the old range reusable at
-/// once, so no recorded command may use the allocation.
+/// Changing places and sizes.
 impl Layout {
-    /// Moves an allocation into a reserved block.
+    /// Moves an allocation into a reserved block, between frames. Its old range is free at once.
     #[inline(always)]
     pub fn relocate(&mut self, index: u32, destination: u32) -> Relocation {
+        debug_assert!(self.pending.is_empty());
         let old = self.exchange(index, destination);
         self.vacate(old.page, old.offset, old.size);
         match self.space.pages[old.page].role {
@@ -127,19 +127,9 @@ impl Layout {
         Relocation { index, old }
     }
 
-    /// Moves an allocation into a block that was reserved for `request`.
-    pub fn relocate_resized(&mut self, index: u32, to: u32, request: Request) -> Relocation {
-        let relocation = self.relocate(index, to);
-        self.record_size(relocation, request)
-    }
-
     /// Gives an allocation the block that was reserved for `request`, and frees its old range.
     pub fn replace(&mut self, index: u32, destination: u32, request: Request) -> Relocation {
         let old = self.exchange(index, destination);
-        if old.has(Flags::PINNED) {
-            self.space.pages[old.page].pinned -= 1;
-            self.space.pages[self.space.blocks[index].page].pinned += 1;
-        }
         self.give_up(destination);
         self.record_size(Relocation { index, old }, request)
     }
@@ -147,10 +137,22 @@ impl Layout {
     /// Gives an allocation and a reserved block each other's ranges, and returns the old block.
     #[inline(always)]
     fn exchange(&mut self, index: u32, destination: u32) -> Block {
-        let old = self.space.blocks[index];
+        let old = self.unbind(index);
         self.end_reservation(destination);
         self.space.blocks.swap_places(index, destination);
         old
+    }
+
+    /// Returns the block of an allocation that is about to move. What the caller may have kept is
+    /// its old location, so it is no longer bound.
+    #[inline(always)]
+    fn unbind(&mut self, index: u32) -> Block {
+        debug_assert!(!self.block(index).has(Flags::PINNED));
+        if self.block(index).has(Flags::BOUND) {
+            self.store_flag(index, Flags::BOUND, false);
+            self.space.pages[self.space.blocks[index].page].count(Flags::BOUND, -1);
+        }
+        self.space.blocks[index]
     }
 
     /// Changes the size of an allocation where it lies, if the hole above it allows.
@@ -158,8 +160,7 @@ impl Layout {
         let (old, size) = (self.space.blocks[index], request.shape.size);
         if size < old.size {
             let rest = self.space.blocks.split_back(index, size);
-            self.vacate(old.page, old.offset + size, old.size - size);
-            self.space.release(rest);
+            self.give_up(rest);
         } else if size > old.size {
             // The room may be any run of holes and blocks in quick lists.
             if self.space.blocks.above(index).take(2).any(|(_, block)| block.is(State::Quick)) {
@@ -177,7 +178,8 @@ impl Layout {
     }
 
     fn record_size(&mut self, relocation: Relocation, request: Request) -> Relocation {
-        self.space.blocks[relocation.index].make_live(request.attributes);
+        let block = &mut self.space.blocks[relocation.index];
+        block.make_live(Attributes { flags: block.attributes().flags, ..request.attributes });
         self.freed.add(relocation.old.requested());
         self.allocated.add(request.size());
         relocation
@@ -198,7 +200,7 @@ impl Layout {
     /// Slides an allocation down by its [`room_below`](Self::room_below). The next slide usually
     /// fills what this one leaves, so a series of them ends with [`end_slides`](Self::end_slides).
     pub fn slide_down(&mut self, index: u32) -> Relocation {
-        let old = self.space.blocks[index];
+        let old = self.unbind(index);
         debug_assert!(self.room_below(&old) > 0);
         let gap = self.block(old.below).size - self.room_below(&old);
         let space = &mut self.space;

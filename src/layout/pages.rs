@@ -1,8 +1,11 @@
 //! The pages of one pool.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use slab::Slab;
+
+use super::block::Flags;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -15,6 +18,8 @@ pub(crate) enum Role {
     /// It was created to replace a dedicated page, or that of a one-page pool, and waits until the
     /// backing can copy into it.
     Standby,
+    /// Another page has taken its place in a one-page pool, but recorded commands may still use it.
+    Replaced,
 }
 
 /// What the free space of a page holds.
@@ -41,6 +46,8 @@ pub(crate) struct Page {
     pub buffer: u32,
     /// How many of its allocations are pinned.
     pub pinned: u32,
+    /// How many have [`Flags::BOUND`].
+    pub bound: u32,
     /// For an empty page, the time from which no recorded command uses it. The core sets it, and
     /// the layout only forgets it when the page is emptied again.
     pub idle_since: Option<u64>,
@@ -54,8 +61,32 @@ pub(crate) struct Page {
 impl Page {
     pub(super) fn new(number: u64, size: u32, role: Role, buffer: u32, sentinel: u32) -> Self {
         let free_space = FreeSpace::Fresh;
-        let (used, pinned, idle_since, listed) = (0, 0, None, false);
-        Self { number, size, used, role, buffer, pinned, idle_since, free_space, sentinel, listed }
+        let (used, pinned, bound, idle_since, listed) = (0, 0, 0, None, false);
+        Self {
+            number,
+            size,
+            used,
+            role,
+            buffer,
+            pinned,
+            bound,
+            idle_since,
+            free_space,
+            sentinel,
+            listed,
+        }
+    }
+
+    /// Whether allocations can be in it, now or later.
+    pub fn is_in_service(&self) -> bool {
+        !matches!(self.role, Role::Standby | Role::Replaced)
+    }
+
+    /// Adds an allocation with these flags to the page's counts, or takes one off if `change` is -1.
+    pub(super) fn count(&mut self, flags: Flags, change: i32) {
+        let change = |flag| if flags.contains(flag) { change } else { 0 };
+        self.pinned = self.pinned.strict_add_signed(change(Flags::PINNED));
+        self.bound = self.bound.strict_add_signed(change(Flags::BOUND));
     }
 
     pub fn free(&self) -> u32 {
@@ -63,17 +94,12 @@ impl Page {
     }
 }
 
-/// Names a page that may be destroyed before the name is used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct PageKey {
-    slot: u32,
-    number: u64,
-}
-
 /// The pages by slot, which is how blocks name them.
 #[derive(Clone, Default)]
 pub(crate) struct Pages {
     pages: Slab<Page>,
+    /// The slot of each page by its number.
+    slots: BTreeMap<u64, u32>,
     /// How many pages there have ever been.
     created: u64,
 }
@@ -83,20 +109,18 @@ impl Pages {
     pub(super) fn insert(&mut self, make: impl FnOnce(u64, u32) -> Page) -> u32 {
         self.created += 1;
         let page = make(self.created, self.pages.vacant_key() as u32);
-        self.pages.insert(page) as u32
+        let slot = self.pages.insert(page) as u32;
+        self.slots.insert(self.created, slot);
+        slot
     }
 
     pub(super) fn remove(&mut self, slot: u32) {
-        self.pages.remove(slot as usize);
+        self.slots.remove(&self.pages.remove(slot as usize).number);
     }
 
-    pub fn key(&self, slot: u32) -> PageKey {
-        PageKey { slot, number: self[slot].number }
-    }
-
-    /// The slot of a page, if it still exists.
-    pub fn slot(&self, key: PageKey) -> Option<u32> {
-        self.pages.get(key.slot as usize).filter(|page| page.number == key.number).map(|_| key.slot)
+    /// The slot of the page with this number, if it still exists.
+    pub fn slot(&self, number: u64) -> Option<u32> {
+        self.slots.get(&number).copied()
     }
 
     pub fn len(&self) -> usize {

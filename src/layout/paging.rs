@@ -1,7 +1,7 @@
 //! Adding and removing the pages of a layout, and keeping their free space zero.
 
 use super::Layout;
-use super::block::State;
+use super::block::{Flags, State};
 use super::pages::{FreeSpace, Page, Role};
 use crate::Allocation;
 use crate::span::Span;
@@ -71,6 +71,9 @@ impl Layout {
         for (index, block) in blocks {
             if block.is(State::Live) {
                 failed.push(self.handle(index));
+                if block.has(Flags::IN_TABLE) {
+                    self.freed_from_tables.push(self.handle(index));
+                }
                 self.freed.add(block.requested());
                 let range = self.space.blocks.retire(index);
                 self.space.blocks[index].set_state(State::Failed);

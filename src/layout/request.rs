@@ -1,6 +1,6 @@
 //! Checking the descriptors of a pool and of an allocation, and turning them into shapes.
 
-use super::block::{Attributes, Block, Flags, Shape};
+use super::block::{Attributes, Block, Flags, Shape, common_multiple};
 use crate::error::require;
 use crate::span::{WORD, bytes};
 use crate::{AllocationDescriptor, Error, PoolDescriptor, Result, Reuse};
@@ -24,6 +24,13 @@ pub(crate) struct Rules {
     pub granularity: u64,
     /// The size of the largest page, and so of the largest allocation.
     pub max_size: u64,
+    #[cfg(feature = "gpu")]
+    pub dynamic_binding_size: u64,
+    /// The bytes that each buffer has after the end of its page.
+    pub tail: u64,
+    /// Whether `defragment` leaves in place what the caller has looked up.
+    #[cfg(feature = "gpu")]
+    pub keeps_bound: bool,
     pub zeroed: bool,
     pub immediate: bool,
 }
@@ -55,13 +62,24 @@ impl Rules {
         let alignment = alignment.max(WORD);
         let page_alignment = 1 << pool.page_size.unwrap_or(0).trailing_zeros().min(63);
         let granularity = alignment.min(MAX_GRANULARITY).min(page_alignment.max(WORD));
+        let max_size = max_size.min(MAX_PAGE_BYTES);
+        let tail = pool.dynamic_binding_size;
+        if tail > max_size {
+            return Err(Error::TooLarge { requested: tail, limit: max_size });
+        }
+        let tail = tail.next_multiple_of(granularity);
         let immediate = pool.reuse == Reuse::Immediate;
         let mut rules = Self {
             alignment,
             stride: pool.stride,
             defaults: Default::default(),
             granularity,
-            max_size: max_size.min(MAX_PAGE_BYTES) / granularity * granularity,
+            max_size: max_size.saturating_sub(tail) / granularity * granularity,
+            tail,
+            #[cfg(feature = "gpu")]
+            dynamic_binding_size: pool.dynamic_binding_size,
+            #[cfg(feature = "gpu")]
+            keeps_bound: pool.rebinding == crate::Rebinding::Automatic,
             zeroed: pool.zeroed && !immediate,
             immediate,
         };
@@ -97,14 +115,17 @@ impl Rules {
     }
 
     /// The request that gives an allocation another size. An `element_size` other than 0 replaces a
-    /// stride that was itself inferred from one.
+    /// stride that was itself inferred from one, unless the data may be the old elements in parts,
+    /// as bytes are.
     pub fn resized(&self, block: &Block, size: u64, element_size: u64) -> Result<Request> {
         let old = block.attributes();
-        let follows = block.has(Flags::INFERRED_STRIDE) && element_size != 0;
+        let stride = u64::from(old.stride);
+        let is_in_parts = stride.is_multiple_of(element_size) && size.is_multiple_of(stride);
+        let follows = block.has(Flags::INFERRED_STRIDE) && element_size != 0 && !is_in_parts;
         let mut request = self.request(&AllocationDescriptor {
             size,
             alignment: 1 << old.alignment_log2,
-            stride: if follows { element_size } else { old.stride.into() },
+            stride: if follows { element_size } else { stride },
             ..Default::default()
         })?;
         request.attributes.flags = old.flags;
@@ -136,7 +157,7 @@ impl Rules {
 
     #[inline]
     fn shape_alignment(&self, attributes: Attributes) -> u32 {
-        match common_multiple(1 << attributes.alignment_log2, attributes.stride.into()) {
+        match attributes.offset_multiple() {
             multiple if multiple == self.granularity => 1,
             multiple => (multiple / WORD) as u32,
         }
@@ -147,13 +168,4 @@ impl Rules {
 fn check_alignment(alignment: u64) -> Result<()> {
     let valid = alignment & alignment.wrapping_sub(1) == 0 && alignment <= MAX_ALIGNMENT;
     require(valid, "alignment", alignment, "be a power of two up to 2^31, or 0")
-}
-
-/// The least common multiple of a power of two and a stride.
-#[inline]
-fn common_multiple(alignment: u64, stride: u64) -> u64 {
-    match stride {
-        0 => alignment,
-        _ => stride << alignment.trailing_zeros().saturating_sub(stride.trailing_zeros()),
-    }
 }

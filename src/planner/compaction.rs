@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::pass::{Amount, Pass};
 use super::scope::{Progress, Scope, Surroundings};
 use crate::LeftoverReason;
-use crate::layout::{Layout, PageKey, State};
+use crate::layout::{Layout, State};
 
 /// What compacting a page would do. Holes are in words.
 #[derive(Default)]
@@ -52,7 +52,8 @@ pub(super) struct Compactions(VecDeque<Compaction>);
 
 #[derive(Clone, Copy)]
 struct Compaction {
-    page: PageKey,
+    /// The number of the page, which may be destroyed meanwhile.
+    page: u64,
     /// What lies below this offset is done.
     cursor: u32,
     /// The index and stamp of the last block moved, from which to go on if it is still there.
@@ -69,7 +70,7 @@ impl Compactions {
     pub fn push(&mut self, layout: &Layout, page: u32) {
         let quota = layout.live_blocks_of(page).count();
         self.0.push_back(Compaction {
-            page: layout.pages().key(page),
+            page: layout.pages()[page].number,
             cursor: 0,
             last: None,
             quota,

@@ -7,7 +7,7 @@ use super::pass::Amount;
 use super::placement::{self, Draft, PlannedMove};
 use super::scope::{Progress, Scope, Surroundings};
 use crate::LeftoverReason;
-use crate::layout::{Layout, NONE, PageKey, Role};
+use crate::layout::{Layout, NONE, Role};
 use crate::span::{WORD, bytes};
 
 /// How many passes' worth of moves are planned together. Packing is tighter the more blocks are
@@ -20,7 +20,8 @@ pub(super) struct Evacuations(VecDeque<Evacuation>);
 
 #[derive(Clone)]
 struct Evacuation {
-    page: PageKey,
+    /// The number of the page, which may be destroyed meanwhile.
+    page: u64,
     /// Whether what fits no hole may go into a new, smaller page.
     shrinks: bool,
     plan: Option<Plan>,
@@ -41,14 +42,14 @@ impl Evacuations {
         self.0.is_empty()
     }
 
-    pub fn contains(&self, page: PageKey) -> bool {
+    pub fn contains(&self, page: u64) -> bool {
         self.0.iter().any(|evacuation| evacuation.page == page)
     }
 
     /// Closes a page, and queues it.
     pub fn push(&mut self, layout: &mut Layout, page: u32, shrinks: bool) {
         layout.set_role(page, Role::Closed);
-        self.0.push_back(Evacuation { page: layout.pages().key(page), shrinks, plan: None });
+        self.0.push_back(Evacuation { page: layout.pages()[page].number, shrinks, plan: None });
     }
 
     /// Works through the queue as far as the pass allows, and plans one batch of pages at most.
@@ -137,7 +138,7 @@ impl Evacuations {
         draft.moves.reverse();
         let plan = Some(Plan { moves: draft.moves, ..plan });
         self.0.push_front(Evacuation {
-            page: layout.pages().key(draft.page),
+            page: layout.pages()[draft.page].number,
             shrinks: false,
             plan,
         });
@@ -215,9 +216,10 @@ fn place_in_new_page(
     if size >= bytes(scope.layout.pages()[draft.page].size) {
         return Err(LeftoverReason::NoRoom);
     }
-    if size > scope.heap.headroom() {
-        let awaited = scope.history.awaited_headroom.get_or_insert(size);
-        *awaited = size.min(*awaited);
+    let cost = size + scope.layout.rules.tail;
+    if cost > scope.heap.headroom() {
+        let awaited = scope.history.awaited_headroom.get_or_insert(cost);
+        *awaited = cost.min(*awaited);
         return Err(LeftoverReason::NoRoom);
     }
     // Both pages may outlast the pass only if the job has already released as much as the new one.

@@ -133,7 +133,7 @@ impl Planner {
     /// Panics if a page that holds something is closed for no reason, and so would never reopen.
     pub fn check(&self, layout: &Layout) {
         for (slot, page) in layout.pages().iter() {
-            let is_queued = |job: &Job| job.evacuations.contains(layout.pages().key(slot));
+            let is_queued = |job: &Job| job.evacuations.contains(layout.pages()[slot].number);
             assert!(page.role != Role::Closed || page.used == 0 || self.job.iter().any(is_queued));
         }
     }

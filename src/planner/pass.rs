@@ -1,6 +1,6 @@
 //! The limits of one pass, and what it has spent.
 
-use crate::layout::{Block, Flags};
+use crate::layout::{Block, Flags, Page};
 use crate::{DefragmentationDescriptor, DefragmentationStrategy, LeftoverReason};
 
 /// The work of one `defragment` call where the caller sets no limit.
@@ -67,7 +67,16 @@ impl Pass {
         if block.has(Flags::PINNED) {
             return Some(LeftoverReason::Pinned);
         }
+        if self.automatic && block.has(Flags::BOUND) {
+            return Some(LeftoverReason::Bound);
+        }
         (Amount::of(block).bytes > self.limit.bytes).then_some(LeftoverReason::PassLimit)
+    }
+
+    /// Why no pass of this kind could empty a page, as far as its counts tell.
+    pub fn obstacle_in(&self, page: &Page) -> Option<LeftoverReason> {
+        let bound = (self.automatic && page.bound > 0).then_some(LeftoverReason::Bound);
+        (page.pinned > 0).then_some(LeftoverReason::Pinned).or(bound)
     }
 
     /// Whether this pass has room for `amount`, which is within its limit.

@@ -67,7 +67,7 @@ pub(super) fn has_ample_room(layout: &Layout) -> bool {
         match page.role {
             Role::Open => room += u64::from(page.free()),
             Role::Closed => needed += u64::from(page.used),
-            Role::Dedicated | Role::Standby => {}
+            _ => {}
         }
     }
     room >= 2 * needed

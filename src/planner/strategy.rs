@@ -78,7 +78,8 @@ impl<S: Surroundings> Chooser<'_, '_, S> {
     fn may_try(&self, slot: u32, round: Tried) -> bool {
         let page = self.page(slot);
         let history = self.scope.history.of(slot, page);
-        let is_stuck = page.pinned > 0 || history.left == Some(LeftoverReason::PassLimit);
+        let is_stuck = self.scope.pass.obstacle_in(page).is_some()
+            || history.left == Some(LeftoverReason::PassLimit);
         !history.tried.contains(round) && !is_stuck
     }
 
@@ -113,15 +114,16 @@ impl<S: Surroundings> Chooser<'_, '_, S> {
         let moves_once = self.scope.pass.strategy == Strategy::Fast;
         let (mut round, mut slack) = (Round::default(), self.slack);
         for &slot in &self.pages {
-            let (size, pinned) = (u64::from(self.page(slot).size), self.page(slot).pinned);
+            let (size, obstacle) =
+                (u64::from(self.page(slot).size), self.scope.pass.obstacle_in(self.page(slot)));
             let history = self.scope.history_of(slot);
             let is_tried = history.tried.contains(Tried::EVACUATING);
             if is_tried || moves_once && history.received || size > slack {
                 continue;
             }
             history.tried |= Tried::EVACUATING;
-            if pinned > 0 {
-                history.left = Some(LeftoverReason::Pinned);
+            if obstacle.is_some() {
+                history.left = obstacle;
             } else {
                 slack -= size;
                 round.evacuate.push(slot);

@@ -18,7 +18,7 @@ pub(crate) const PATIENCE_FRAMES: u64 = 16;
 
 /// Whether a page that has been idle for `frames` should be destroyed.
 pub(crate) fn has_expired(page: &Page, frames: u64) -> bool {
-    matches!(page.role, Role::Closed | Role::Dedicated) || frames >= KEEP_FRAMES
+    matches!(page.role, Role::Closed | Role::Dedicated | Role::Replaced) || frames >= KEEP_FRAMES
 }
 
 /// The decisions for one pool.

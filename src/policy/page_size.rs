@@ -20,7 +20,8 @@ pub(crate) struct PageSizes {
     pub max_pages: Option<u32>,
     granularity: u64,
     max_size: u64,
-    padded: bool,
+    /// What a large page leaves of a round size for the bytes that are added to its buffer.
+    padding: u64,
     /// The pool's totals when allocations last added a page.
     at_last_growth: Usage,
 }
@@ -33,7 +34,7 @@ impl PageSizes {
             max_pages: pool.max_pages,
             granularity: rules.granularity,
             max_size: rules.max_size,
-            padded,
+            padding: rules.tail + if padded { PADDING_BYTES } else { 0 },
             at_last_growth: Usage::default(),
         };
         let largest = sizes.less_padding(MAX_SHARED_PAGE_BYTES).min(rules.max_size);
@@ -61,7 +62,7 @@ impl PageSizes {
 
     /// Reduces a round size so that the backing's padding does not spill into another driver block.
     fn less_padding(&self, size: u64) -> u64 {
-        if self.padded && size >= 4 << 20 { size - PADDING_BYTES } else { size }
+        if size >= (4 << 20).max(16 * self.padding) { size - self.padding } else { size }
     }
 
     /// The kind of page that a request needs. A pool with a fixed size shares no other pages, as it

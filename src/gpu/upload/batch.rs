@@ -76,10 +76,13 @@ impl Batch {
     }
 
     /// Lists a write of zeros, and returns its 64-byte-aligned place in the arena to be filled.
-    pub fn push_zeros(&mut self, target: Span) -> Result<&mut [u8]> {
+    /// The start of it also goes to each of `copies`.
+    pub fn push_zeros(&mut self, target: Span, copies: &[Span]) -> Result<&mut [u8]> {
         self.make_room(bytes(target.size) as usize + ALIGNMENT)?;
         self.arena.align();
-        self.push(target, Store::Arena, 0, self.arena.words().len() as u32);
+        for &span in copies.iter().chain([&target]) {
+            self.push(span, Store::Arena, 0, self.arena.words().len() as u32);
+        }
         let (_, reserved) = self.arena.extend(target.size);
         reserved.fill(0);
         Ok(reserved)
