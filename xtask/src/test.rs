@@ -34,7 +34,7 @@ fn lint(shell: &Shell) -> Result<()> {
     for features in [WGPU_30, NO_WGPU] {
         clippy(&[features, &["--all-targets"]].concat())?;
     }
-    // Test builds enable the internal features, so the library is also checked as users get it.
+    // Test builds enable `serde`, so the library is also checked as users get it.
     for features in [WGPU_31, NO_WGPU, &["--features", "wgpu-30,serde"]] {
         clippy(features)?;
     }
