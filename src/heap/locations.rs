@@ -102,15 +102,16 @@ impl Heap {
     ///
     /// [`Error::StaleHandle`] if the page has been destroyed.
     pub fn buffer(&self, page: PageId) -> Result<&wgpu::Buffer> {
-        self.gpu().note_lookup();
         let slot = self.page_index(page)?;
+        self.gpu().note_lookup();
         Ok(self.gpu().lend(self.core.layout(page.pool)?.pages()[slot].buffer))
     }
 
     /// The pages of a pool, each with its [`buffer`](Self::buffer).
     pub fn pages(&self, pool: Pool) -> Result<impl Iterator<Item = (PageId, &wgpu::Buffer)>> {
+        let pages = self.core.pages(pool)?;
         self.gpu().note_lookup();
-        Ok(self.core.pages(pool)?.map(|(id, page)| (id, self.gpu().lend(page.buffer))))
+        Ok(pages.map(|(id, page)| (id, self.gpu().lend(page.buffer))))
     }
 
     /// The small number by which a [`Table`](crate::Table) names a page. It stays below the most
@@ -146,9 +147,10 @@ impl Heap {
     /// Checks the handle of an allocation that the caller is about to record a command with.
     #[inline]
     pub(super) fn look_up(&self, allocation: Allocation) -> Result<(&Layout, &Block)> {
-        self.gpu().note_lookup();
         let layout = self.core.layout(allocation.pool)?;
-        Ok((layout, layout.resolve(allocation)?))
+        let block = layout.resolve(allocation)?;
+        self.gpu().note_lookup();
+        Ok((layout, block))
     }
 
     #[inline]

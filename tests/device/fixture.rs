@@ -8,7 +8,7 @@ use wgpu_heap::{
     Move, Pool, PoolDescriptor,
 };
 
-use crate::rig::{Region, Rig, Usages};
+use crate::rig::{Region, Rig, Usages, peek};
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
@@ -41,7 +41,7 @@ impl Block {
     /// Writes new contents with `queue.write_buffer`.
     pub fn rewrite_directly(&mut self, rig: &Rig, heap: &Heap) {
         self.bytes = unique_bytes(self.bytes.len() as u64);
-        let at = heap.locate(self.handle).unwrap();
+        let at = peek(heap, self.handle).unwrap();
         let _own = rig.unmonitored();
         rig.queue.write_buffer(at.buffer, at.offset, &self.bytes);
     }

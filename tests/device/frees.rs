@@ -191,7 +191,9 @@ async fn destroying_a_pool_reports_its_pages_and_spares_the_others(rig: &Rig) {
     let page = Region::of(&heap, survivors[0].handle).buffer;
     assert_refused!(heap.destroy_pool(pool), Error::PoolInUse { allocations: 128 });
     free_all(&mut heap, survivors);
-    assert_eq!(heap.destroy_pool(pool).unwrap().destroyed_pages.len(), 4);
+    assert_eq!(heap.destroy_pool(pool).unwrap().destroyed_pages, []);
+    assert!(!rig.is_destroyed(&page).await);
+    assert_eq!(heap.end_frame().destroyed_pages.len(), 4);
     assert!(rig.is_destroyed(&page).await);
     rig.assert_intact(&mut heap, &[bystander]).await;
 }

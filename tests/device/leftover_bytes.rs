@@ -24,7 +24,9 @@ async fn a_volatile_allocation_that_grows_in_place_gains_zeros(rig: &Rig) {
     let mut live = free_where(&mut heap, all, |position| position == 1);
     heap.set_volatile(live[0].handle, true).unwrap();
     settle(&mut heap).await;
-    assert_eq!(heap.resize(live[0].handle, 2 * KIB).unwrap().moves, []);
+    heap.end_frame();
+    let change = heap.resize(live[0].handle, 2 * KIB).unwrap().moves[0];
+    assert_eq!((change.new_offset, change.volatile), (change.old_offset, false));
     live[0].bytes.resize(2 * KIB as usize, 0);
     rig.assert_intact(&mut heap, &live).await;
 }

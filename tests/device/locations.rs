@@ -267,10 +267,13 @@ impl Mesh {
         // WebGL2 has no base vertex, so there the vertices are bound by themselves.
         let (slice, base) = match rig.is_webgl2() {
             true => (heap.slice(self.vertices).unwrap(), 0),
-            false => (vertices.buffer.slice(..), vertices.first_element() as i32),
+            false => {
+                (vertices.buffer.slice(..), vertices.first_element::<[u32; 3]>().unwrap() as i32)
+            }
         };
         pass.set_vertex_buffer(0, slice);
-        pass.draw_indexed(indices.first_element()..indices.first_element() + 3, base, 0..1);
+        let first = indices.first_element::<u16>().unwrap();
+        pass.draw_indexed(first..first + 3, base, 0..1);
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use support::logging::logged;
 use wgpu_heap::{
     Allocation, AllocationDescriptor, DefragmentationDescriptor, Error, Heap, HeapDescriptor, Pool,
     PoolDescriptor, wgpu,
@@ -268,18 +267,14 @@ async fn extreme_limits_of_heaps_and_passes_work(rig: &Rig) {
 }
 
 #[apply(device_test)]
-async fn a_frame_that_binds_without_a_flush_is_warned_of_once(rig: &Rig) {
+async fn writes_after_the_last_flush_of_a_frame_are_reported_as_late(rig: &Rig) {
     let (mut heap, pool) = rig.heap_with_pages(4 * KIB);
     let mut live = [block(&mut heap, pool, 100)];
-    let mut frame = |flushes: bool| {
-        live[0].rewrite(&mut heap);
-        heap.slice(live[0].handle).unwrap();
-        flushes.then(|| heap.flush());
-        logged(|| heap.end_frame())
-    };
-    assert_eq!(frame(true), [""; 0]);
-    let warning = "WARN commands were submitted ahead of the heap's writes; call `flush` first";
-    assert_eq!(frame(false), [warning]);
-    assert_eq!(frame(false), [""; 0]);
+    heap.flush();
+    assert_eq!(heap.end_frame().late_bytes, 0);
+    heap.flush();
+    live[0].rewrite(&mut heap);
+    assert_eq!(heap.end_frame().late_bytes, 100);
+    assert_eq!(heap.end_frame().late_bytes, 0);
     rig.assert_intact(&mut heap, &live).await;
 }

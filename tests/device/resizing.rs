@@ -13,11 +13,13 @@ async fn one_page(heap: &mut Heap, usage: Usages) -> (Pool, Vec<Block>) {
     (pool, fragment(heap, pool, 64, 256).await)
 }
 
-/// Returns the number of moves.
+/// Returns 1 if the block has moved, and 0 if only its size has changed.
 async fn resize(heap: &mut Heap, block: &mut Block, size: u64) -> usize {
     let report = once_confirmed(heap, |heap| heap.resize(block.handle, size)).await.unwrap();
     block.bytes.resize(size as usize, 0);
-    report.moves.len()
+    let [change] = report.moves[..] else { panic!("{report:?}") };
+    assert_eq!((change.allocation, change.new_size), (block.handle, size));
+    ((change.old_page, change.old_offset) != (change.new_page, change.new_offset)).into()
 }
 
 #[apply(device_test)]
@@ -30,6 +32,7 @@ async fn resizing_keeps_the_contents_and_adds_zeros(rig: &Rig) {
         assert_eq!(resize(&mut heap, &mut live[0], size).await, moves, "{size} bytes");
         rig.assert_intact(&mut heap, &live).await;
         live[0].rewrite(&mut heap);
+        heap.end_frame();
     }
 }
 
@@ -74,8 +77,8 @@ async fn a_one_page_pool_grows_and_shrinks_with_its_contents(rig: &Rig) {
             let old = heap.locate(live[0].handle).unwrap().page;
             live[0].rewrite(&mut heap);
             let report = once_confirmed(&mut heap, |heap| heap.resize_pool(pool, size)).await;
-            let report = report.unwrap();
-            assert_eq!((report.moves.len(), report.frame.destroyed_pages), (32, vec![old]));
+            assert_eq!(report.unwrap().moves.len(), 32);
+            assert_eq!(heap.end_frame().destroyed_pages, [old]);
             assert_eq!(heap.statistics().reserved_bytes, size);
             rig.assert_intact(&mut heap, &live).await;
         }

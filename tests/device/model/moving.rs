@@ -22,26 +22,34 @@ impl Model<'_> {
     }
 
     /// Takes the heap's word for what moved. [`Model::check`] finds what it left out.
-    fn follow(&mut self, moves: &[Move], frame: &FrameReport) {
-        self.frame_ended(frame);
-        let mut seen = HashSet::new();
+    /// Returns the entries that are not about an earlier `replace`.
+    fn follow(&mut self, moves: &[Move], frame: &FrameReport) -> Vec<Move> {
+        self.take_report(frame);
+        let (mut seen, mut new) = (HashSet::new(), Vec::new());
         for moved in moves {
             assert!(seen.insert(moved.allocation), "{moved:?} is listed twice");
             let entry = self.live.iter_mut().find(|entry| entry.handle == moved.allocation);
-            let Entry { pool, settings, place, contents, .. } = entry.expect("a live allocation");
-            assert!(!settings.pinned, "a pinned allocation moved");
-            assert_eq!((moved.old_page, moved.old_offset), *place);
-            assert_ne!((moved.new_page, moved.new_offset), *place);
-            assert_eq!(
-                (moved.tag, moved.size, moved.volatile),
-                (settings.tag, settings.size, settings.volatile)
-            );
-            *place = (moved.new_page, moved.new_offset);
+            let Entry { pool, settings, place, contents, is_replaced, .. } =
+                entry.expect("a live allocation");
+            let (from, to) =
+                ((moved.old_page, moved.old_offset), (moved.new_page, moved.new_offset));
+            assert_eq!(moved.tag, settings.tag);
+            if std::mem::take(is_replaced) && from != *place {
+                assert_eq!((to, moved.new_size), (*place, settings.size));
+                continue;
+            }
+            assert!(!settings.pinned || from == to, "a pinned allocation moved");
+            assert_eq!((from, moved.size), (*place, settings.size));
+            assert_eq!(moved.volatile, settings.volatile && from != to);
+            *place = to;
+            new.push(*moved);
             if moved.volatile {
                 *contents = Contents::new(settings.size, self.pools[*pool].is_zeroed());
             }
             self.pools[*pool].rearranged = true;
         }
+        assert!(!self.live.iter().any(|entry| entry.is_replaced), "a replacement went unreported");
+        new
     }
 
     pub fn defragment(&mut self, limits: Limits) {
@@ -52,8 +60,7 @@ impl Model<'_> {
             return assert_eq!(result, Err(Error::DefragmentationInProgress));
         }
         let report = result.unwrap();
-        assert_within(&descriptor, &report.moves);
-        self.follow(&report.moves, &report.frame);
+        assert_within(&descriptor, &self.follow(&report.moves, &report.frame));
     }
 
     pub async fn advance(&mut self, limits: Limits) {
@@ -66,8 +73,7 @@ impl Model<'_> {
             Stage::BetweenPasses(descriptor) => {
                 self.submit();
                 let pass = self.heap.begin_defragmentation_pass().unwrap();
-                assert_within(&descriptor, pass.moves());
-                self.follow(pass.moves(), pass.frame());
+                assert_within(&descriptor, &self.follow(pass.moves(), pass.frame()));
                 Stage::InPass(descriptor, pass.fence())
             }
             // An encoder may be open here, and the pages that it uses have to survive.
@@ -108,11 +114,14 @@ impl Model<'_> {
             Ok(report) => report,
             Err(Error::Pinned) if settings.pinned => return,
             Err(Error::WouldBlock { .. }) if self.confirms_late() => return,
+            Err(Error::OutOfOrder { .. }) if self.pools[pool].is_immediate() => return,
             Err(Error::PageFailed) if self.conditions.failing => return,
             Err(error) => return self.assert_may_refuse(pool, &error),
         };
-        assert!(report.moves.iter().all(|moved| moved.allocation == handle));
-        self.follow(&report.moves, &report.frame);
+        let changes = self.follow(&report.moves, &report.frame);
+        assert!(
+            changes.iter().map(|change| (change.allocation, change.new_size)).eq([(handle, size)])
+        );
         let entry = self.live.iter_mut().find(|entry| entry.handle == handle).unwrap();
         entry.settings.size = size;
         entry.contents.resize(size, self.pools[pool].is_zeroed());
@@ -131,6 +140,8 @@ impl Model<'_> {
             Ok(report) => {
                 self.follow(&report.moves, &report.frame);
                 self.pools[pool].setup.page_size = Some(page_size);
+                let report = self.heap.end_frame();
+                self.take_report(&report);
                 let mut pages = self.heap.pages(self.pools[pool].id).unwrap();
                 assert!(one_page && pages.all(|(_, buffer)| buffer.size() == page_size));
             }
@@ -145,4 +156,7 @@ fn assert_within(descriptor: &DefragmentationDescriptor, moves: &[Move]) {
     assert!(within(moves.len() as u64, descriptor.max_allocations_to_move.into()));
     let chosen = |moved: &Move| descriptor.pool.is_none_or(|pool| pool == moved.allocation.pool());
     assert!(moves.iter().all(chosen));
+    assert!(
+        moves.iter().all(|one| (one.old_page, one.old_offset) != (one.new_page, one.new_offset))
+    );
 }

@@ -11,7 +11,7 @@ use wgpu_heap::{
 use super::contents::{Contents, Expected};
 use super::moving::Stage;
 use super::script::{Conditions, Data, PoolSetup, Setup};
-use crate::rig::{Region, Rig, Usages};
+use crate::rig::{Region, Rig, Usages, peek};
 
 pub struct Model<'a> {
     pub rig: &'a Rig,
@@ -52,6 +52,8 @@ pub struct Entry {
     pub settings: AllocationDescriptor<'static>,
     pub place: (PageId, u64),
     pub contents: Contents,
+    /// Whether it was replaced since the last list of moves.
+    pub is_replaced: bool,
 }
 
 /// The caller's open encoder, and what its commands will do.
@@ -149,7 +151,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn place_of(&self, allocation: Allocation) -> (PageId, u64) {
-        let at = self.heap.locate(allocation).unwrap();
+        let at = peek(&self.heap, allocation).unwrap();
         (at.page, at.offset)
     }
 
@@ -187,7 +189,7 @@ impl<'a> Model<'a> {
         assert!(justified, "{error}");
     }
 
-    pub fn frame_ended(&mut self, report: &FrameReport) {
+    pub fn take_report(&mut self, report: &FrameReport) {
         self.staged.clear();
         self.stale.append(&mut self.dropped);
         self.free_failed();
@@ -205,7 +207,7 @@ impl<'a> Model<'a> {
     fn free_failed(&mut self) {
         let may_fail = self.conditions.failing && self.confirms_late();
         self.live.retain(|&Entry { handle, .. }| {
-            let failed = may_fail && self.heap.locate(handle) == Err(Error::PageFailed);
+            let failed = may_fail && peek(&self.heap, handle) == Err(Error::PageFailed);
             if failed {
                 self.heap.free(handle).unwrap();
                 self.unreported_failures.insert(handle);
@@ -219,7 +221,7 @@ impl<'a> Model<'a> {
         self.heap.check();
         self.free_failed();
         for Entry { handle, settings, place, .. } in &self.live {
-            let at = self.heap.locate(*handle).unwrap();
+            let at = peek(&self.heap, *handle).unwrap();
             assert_eq!((at.page, at.offset), *place, "a move went unreported");
             assert_eq!((at.size, at.stride), (settings.size, settings.stride));
             assert!(at.offset.is_multiple_of(settings.alignment.max(4)));

@@ -8,7 +8,7 @@ use wgpu_heap::{AllocationDescriptor, DetailedStatistics, Error};
 use super::contents::Contents;
 use super::script::{Burst, Data, Filling, Limits, Reader, Step, Writer, pick};
 use super::state::{Command, Entry, Model, PoolModel, Read};
-use crate::rig::Region;
+use crate::rig::{Region, peek};
 
 impl Model<'_> {
     pub async fn take(&mut self, step: Step) {
@@ -70,7 +70,7 @@ impl Model<'_> {
                 self.submit();
                 for _ in 0..count {
                     let report = self.heap.end_frame();
-                    self.frame_ended(&report);
+                    self.take_report(&report);
                 }
             }
             Step::Trim => _ = self.heap.trim(),
@@ -157,7 +157,15 @@ impl Model<'_> {
             self.staged.insert(handle);
         }
         let place = self.place_of(handle);
-        self.live.push(Entry { handle, owner: None, pool, settings, place, contents });
+        self.live.push(Entry {
+            handle,
+            owner: None,
+            pool,
+            settings,
+            place,
+            contents,
+            is_replaced: false,
+        });
         if burst.filling == Filling::Direct && !self.conditions.failing {
             self.write(Writer::Queue, self.live.len() - 1, random);
         }
@@ -202,7 +210,7 @@ impl Model<'_> {
                 if self.staged.contains(&handle) {
                     self.flush();
                 }
-                let at = self.heap.locate(handle).unwrap();
+                let at = peek(&self.heap, handle).unwrap();
                 let _own = self.rig.unmonitored();
                 self.rig.queue.write_buffer(at.buffer, at.offset + offset, &data);
                 return contents.write(offset, &data);
@@ -264,12 +272,14 @@ impl Model<'_> {
         if !self.is_writable(pool, &result) {
             return;
         }
-        if let Err(error) = result {
-            return self.assert_may_refuse(pool, &error);
+        match result {
+            Err(Error::Pinned) if self.live[index].settings.pinned => return,
+            Err(error) => return self.assert_may_refuse(pool, &error),
+            Ok(()) => assert!(!self.live[index].settings.pinned, "a pinned allocation moved"),
         }
         let place = self.place_of(handle);
         let entry = &mut self.live[index];
-        (entry.place, entry.settings.size) = (place, size);
+        (entry.place, entry.settings.size, entry.is_replaced) = (place, size, true);
         entry.contents = Contents::new(size, false);
         entry.contents.write(0, &data);
         self.staged.insert(handle);
@@ -280,7 +290,14 @@ impl Model<'_> {
         self.submit();
         let result = self.heap.destroy_pool(self.pools[pool].id);
         match self.live.iter().filter(|entry| entry.pool == pool).count() as u64 {
-            0 => self.frame_ended(&result.unwrap()),
+            0 => {
+                self.flush();
+                let mut report = result.unwrap();
+                let later = self.heap.end_frame();
+                report.destroyed_pages.extend(later.destroyed_pages);
+                report.failed_allocations.extend(later.failed_allocations);
+                self.take_report(&report);
+            }
             allocations => return assert_eq!(result, Err(Error::PoolInUse { allocations })),
         }
         self.pools[pool] = PoolModel::new(self.rig, &mut self.heap, self.pools[pool].setup);

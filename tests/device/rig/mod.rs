@@ -22,7 +22,7 @@ pub use macro_rules_attribute::apply;
 pub(crate) use macros::*;
 #[cfg(not(target_family = "wasm"))]
 pub use native::Platform;
-pub use reading::Region;
+pub use reading::{Region, peek};
 pub use routes::Route;
 use test_driver::{Monitor, Pause};
 pub use wgpu::BufferUsages as Usages;

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use wgpu_heap::{Allocation, Heap, wgpu};
+use wgpu_heap::{Allocation, Cached, Error, Heap, Location, wgpu};
 
 use super::{Rig, Usages};
 
@@ -14,10 +14,15 @@ pub struct Region {
     pub size: u64,
 }
 
+/// Where an allocation is now. Unlike `Heap::locate`, this does not hold it in place.
+pub fn peek(heap: &Heap, allocation: Allocation) -> Result<Location<'_>, Error> {
+    Cached::new().get(heap, |at| at.locate(allocation)).copied()
+}
+
 impl Region {
     #[track_caller]
     pub fn of(heap: &Heap, allocation: Allocation) -> Self {
-        let at = heap.locate(allocation).unwrap();
+        let at = peek(heap, allocation).unwrap();
         Self { buffer: at.buffer.clone(), offset: at.offset, size: at.size.next_multiple_of(4) }
     }
 }

@@ -1,9 +1,9 @@
 //! Having the GPU write to an allocation.
 
 use wgpu_heap::wgpu::util::DeviceExt;
-use wgpu_heap::{Allocation, Heap, wgpu};
+use wgpu_heap::{Allocation, Cached, Heap, wgpu};
 
-use super::{Rig, Usages};
+use super::{Rig, Usages, peek};
 
 /// The first word of `message` says where the others go.
 const SHADER: &str = "
@@ -37,10 +37,11 @@ impl Rig {
         });
         if usage.contains(Usages::STORAGE) {
             let pipeline = self.writer.get_or_init(|| self.compute_pipeline(SHADER));
-            let resources = [message.as_entire_binding(), heap.binding(allocation).unwrap()];
+            let binding = Cached::new().get(heap, |at| at.binding(allocation)).unwrap().clone();
+            let resources = [message.as_entire_binding(), binding];
             self.record_dispatch(encoder, pipeline, resources, data.len() as u32 / 4);
         } else {
-            let at = heap.locate(allocation).unwrap();
+            let at = peek(heap, allocation).unwrap();
             let size = data.len() as u64;
             encoder.copy_buffer_to_buffer(&message, 4, at.buffer, at.offset + offset, size);
         }
