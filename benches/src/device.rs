@@ -26,13 +26,13 @@ impl fmt::Display for Backend {
     }
 }
 
-/// The usage of every buffer that is measured, ours and the peers'.
+/// The usage of the peers' buffers, and of the pages of a [`mesh_pool`].
 pub const USAGE: BufferUsages =
     BufferUsages::VERTEX.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
-/// Default settings, with [`USAGE`].
+/// The pool of a renderer's meshes. The heap adds the copy usages itself.
 pub fn mesh_pool() -> PoolDescriptor<'static> {
-    PoolDescriptor { usage: USAGE, ..Default::default() }
+    PoolDescriptor { usage: BufferUsages::VERTEX, ..Default::default() }
 }
 
 pub struct Gpu {
@@ -114,7 +114,8 @@ impl Gpu {
         Ok(())
     }
 
-    /// Like [`verify`](Self::verify), for allocations of a heap that has been flushed.
+    /// Like [`verify`](Self::verify), for allocations of a heap that has been flushed. It uses
+    /// `locate`, so `defragment` leaves them in place from then on.
     pub fn verify_heap<'a>(
         &self,
         heap: &'a Heap,

@@ -8,6 +8,7 @@ use crate::allocators::{
 };
 use crate::bench::Bench;
 use crate::churn::Churn;
+use crate::device::mesh_pool;
 use crate::measure::{Contender, race, time_each};
 use crate::report::{Line, Report, Target};
 use crate::sizes::{Draws, KIB, MIB, Sizes};
@@ -55,7 +56,7 @@ fn compare_churn(
     let ours = Ours::on_offsets(&Default::default())?;
     let mut contenders = vec![Churn::new(ours, draws(), live)?.contender(pairs)];
     for gpu in &bench.gpus {
-        let ours = Ours::on_device(gpu, &PoolDescriptor { zeroed: false, ..Default::default() })?;
+        let ours = Ours::on_device(gpu, &PoolDescriptor { zeroed: false, ..mesh_pool() })?;
         contenders.push(Churn::new(ours, draws(), live)?.contender(pairs));
     }
 

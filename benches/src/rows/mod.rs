@@ -41,6 +41,8 @@ pub enum Row {
     H,
     /// The memory that the heap's own records take
     Host,
+    /// Getting a cached value that is still right
+    Cached,
     /// Rows A to C on other sizes, strides and counts; no targets
     Shapes,
     /// The other calls, in a heap and in one ten times as large; no targets
@@ -76,6 +78,7 @@ impl Row {
             Self::G => streaming::run(bench, report),
             Self::H => arena::run(bench, report),
             Self::Host => host::run(bench, report),
+            Self::Cached => calls::run_cached(bench, report),
             Self::Shapes => shapes::run(bench, report),
             Self::Calls => calls::run(bench, report),
         }

@@ -7,6 +7,7 @@ use wgpu_heap::{DefragmentationDescriptor, MoveReport};
 
 use crate::allocators::Ours;
 use crate::bench::Bench;
+use crate::device::mesh_pool;
 use crate::fragmentation::{MESHES, Scenario};
 use crate::measure::{Contender, Figure, Unit, interleave, race, time_each};
 use crate::process::Process;
@@ -24,7 +25,7 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     scenario.fragment(&mut ours, bench.random());
     report.add(idle_step(bench, "VirtualHeap", |limits| ours.heap.defragment(limits))?);
     for gpu in &bench.gpus {
-        let mut ours = Ours::on_device(gpu, &Default::default())?;
+        let mut ours = Ours::on_device(gpu, &mesh_pool())?;
         scenario.fragment(&mut ours, bench.random());
         let name = format!("Heap on {}", gpu.backend);
         report.add(idle_step(bench, &name, |limits| {

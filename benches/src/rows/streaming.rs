@@ -66,8 +66,7 @@ impl Store for Ours<Heap> {
     }
 
     fn present(&mut self, gpu: &Gpu) -> Result<()> {
-        self.heap.flush();
-        gpu.queue.submit([gpu.encoder().finish()]);
+        self.heap.submit([gpu.encoder().finish()]);
         self.heap.defragment(&Default::default())?;
         Ok(())
     }

@@ -97,6 +97,7 @@ impl<'a> Uploads<'a> {
             let writes = || targets.iter().copied().zip(items.iter().copied());
             let time = time_each(items.len(), || {
                 writes().try_for_each(|(target, item)| heap.write(target, 0, item))?;
+                heap.flush();
                 heap.end_frame();
                 self.gpu.wait()
             })?;
@@ -116,6 +117,7 @@ impl<'a> Uploads<'a> {
                 for item in items {
                     live.push(ours.heap.allocate_init(ours.pool, item)?);
                 }
+                ours.heap.flush();
                 ours.heap.end_frame();
                 self.gpu.wait()
             })?;
