@@ -74,10 +74,13 @@ impl Options {
         HeapDescriptor { budget: self.budget.map(|budget| budget.as_u64()), ..Default::default() }
     }
 
-    /// The default usage asks for no alignment of its own, so the trace's are the only ones.
     pub fn pool(&self) -> PoolDescriptor<'static> {
         PoolDescriptor {
             label: Some("trace"),
+            // This is the least that there is, so the trace's alignments are the only ones.
+            alignment: 4,
+            // No location is kept past a frame, so whatever was looked up may still move.
+            rebinding: wgpu_heap::Rebinding::Manual,
             // Every allocation is filled at once.
             zeroed: false,
             reuse: match self.reuse {

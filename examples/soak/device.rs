@@ -9,6 +9,7 @@ use support::pattern;
 use wgpu_heap::wgpu::{self, BufferUsages as Usages};
 use wgpu_heap::{
     Allocation, DefragmentationDescriptor, DefragmentationStrategy, Heap, Pool, PoolDescriptor,
+    Rebinding,
 };
 
 use crate::memory::Watch;
@@ -37,18 +38,16 @@ impl Soak {
     fn new(random: Rng) -> Result<Self> {
         let gpu = validation::open()?;
         let mut heap = gpu.heap(&Default::default());
+        // No location is kept past a frame, so whatever was looked up may still move.
+        let movable = PoolDescriptor { rebinding: Rebinding::Manual, ..Default::default() };
         let pools = [
-            PoolDescriptor { usage: Usages::VERTEX, stride: 12, ..Default::default() },
-            PoolDescriptor {
-                usage: Usages::STORAGE,
-                page_size: Some(64 << 10),
-                ..Default::default()
-            },
+            PoolDescriptor { usage: Usages::VERTEX, stride: 12, ..movable },
+            PoolDescriptor { usage: Usages::STORAGE, page_size: Some(64 << 10), ..movable },
             PoolDescriptor {
                 usage: Usages::INDEX,
                 page_size: Some(4 << 20),
                 max_pages: Some(1),
-                ..Default::default()
+                ..movable
             },
         ];
         let pools = pools.iter().map(|pool| heap.create_pool(pool)).collect::<Result<_, _>>()?;
@@ -129,6 +128,7 @@ impl Soak {
             max_allocations_to_move: [0, 40][cycle as usize % 2],
             ..Default::default()
         };
+        self.heap.flush();
         self.moves += self.heap.defragment(&descriptor)?.moves.len();
         Ok(())
     }
