@@ -1,80 +1,133 @@
-//! A residual network on a small tensor runtime. The weights are uploaded once, each request is
-//! one submit, and the result has to match the CPU's.
+//! A small decoder loop. Sequences come and go under a memory budget, and each has a key-value cache
+//! that grows by a token between two dispatches. Every finished cache has to match the CPU's.
 //!
-//! `runtime.rs` has the calls to the heap that are worth copying.
+//! `decoder.rs` has the calls to the heap that are worth copying.
 
-mod runtime;
+mod decoder;
+mod model;
 
-use std::error::Error;
+use std::collections::VecDeque;
 
-use runtime::{BATCH, Runtime, Tensor, WIDTH};
+use anyhow::{Result, anyhow, ensure};
+use bytesize::ByteSize;
+use decoder::{Decoder, Sequence};
+use model::{MAX_TOKENS, Model, Row, Token};
 use support::headless::Gpu;
-use wgpu_heap::wgpu;
+use wgpu_heap::{Error, HeapDescriptor, Readback};
 
-const LAYERS: u64 = 16;
-const REQUESTS: u64 = 2;
+const BUDGET: u64 = 2 << 20;
+const REQUESTS: usize = 24;
+/// The tokens that each sequence decodes in one submit.
+const TOKENS_PER_STEP: usize = 4;
+/// A request waits until its finished cache and those of the running ones fit in this many tokens,
+/// or they could all end up waiting for each other's memory. The other half of the budget is for the
+/// weights, and for the old copies of caches that have moved in this step.
+const MAX_PROMISED_TOKENS: usize = BUDGET as usize / 2 / size_of::<Token>();
+/// Even one token a step would finish sooner.
+const MAX_STEPS: usize = REQUESTS * MAX_TOKENS;
 
-fn main() -> Result<(), Box<dyn Error>> {
-    let gpu = pollster::block_on(Gpu::open())?;
-    let mut runtime = Runtime::new(&gpu)?;
+struct Request {
+    prompt: Row,
+    /// The number of tokens to decode.
+    length: usize,
+}
 
-    let model = Vec::from_iter((0..LAYERS).map(|layer| {
-        let mut weights = vec![0.0; WIDTH * WIDTH];
-        fill_with_noise(&mut weights, layer, 0.02);
-        weights
-    }));
-    let layers: Result<Vec<_>, _> = model.iter().map(|weights| runtime.load(weights)).collect();
-    let layers = layers?;
-    let statistics = runtime.heap.statistics();
-    let (loaded, staging) = (statistics.live_bytes >> 20, statistics.staging_bytes >> 20);
-    println!("{loaded} MiB of weights went through {staging} MiB of staging");
+struct Server {
+    model: Model,
+    decoder: Decoder,
+    waiting: VecDeque<Request>,
+    running: Vec<(Request, Sequence)>,
+    /// The moves that `defragment` has made.
+    moves: usize,
+    /// The requests for memory that were put off to a later step.
+    refusals: usize,
+}
 
-    for request in 0..REQUESTS {
-        let fill_input = |values: &mut [f32]| fill_with_noise(values, LAYERS + request, 1.0);
-        let input = runtime.input(fill_input)?;
-        let mut encoder = gpu.device.create_command_encoder(&Default::default());
-        let output = forward(&mut runtime, &mut encoder, &layers, input)?;
-        let result = runtime.finish(encoder, output)?;
-
-        let mut expected = vec![0.0; BATCH * WIDTH];
-        fill_input(&mut expected);
-        expected.chunks_mut(WIDTH).for_each(|row| forward_on_cpu(&model, row));
-        assert_eq!(result.len(), expected.len());
-        for (result, expected) in result.iter().zip(expected) {
-            assert!((result - expected).abs() < 1e-3, "the GPU has {result}, the CPU {expected}");
+impl Server {
+    /// Starts the waiting requests for which there is room.
+    fn admit(&mut self) -> Result<()> {
+        let mut promised: usize = self.running.iter().map(|(request, _)| request.length).sum();
+        while let Some(request) = self.waiting.pop_front_if(|request| {
+            promised += request.length;
+            promised <= MAX_PROMISED_TOKENS
+        }) {
+            match self.decoder.start(&request.prompt) {
+                Err(Error::OutOfBudget { .. }) => {
+                    self.refusals += 1;
+                    self.waiting.push_front(request);
+                    break;
+                }
+                sequence => self.running.push((request, sequence?)),
+            }
         }
-        println!("request {request}: all {} values match the CPU's", result.len());
+        Ok(())
     }
+
+    /// Decodes a few tokens of every running sequence in one submit, and checks those that end.
+    fn step(&mut self) -> Result<()> {
+        let mut encoder = self.decoder.heap.device().create_command_encoder(&Default::default());
+        for (request, sequence) in &mut self.running {
+            for _ in 0..TOKENS_PER_STEP.min(request.length - sequence.length) {
+                match self.decoder.decode(&mut encoder, sequence) {
+                    Err(Error::OutOfBudget { .. }) => {
+                        self.refusals += 1;
+                        break;
+                    }
+                    outcome => outcome?,
+                }
+            }
+        }
+        let mut finished = Vec::new();
+        for (request, sequence) in
+            self.running.extract_if(.., |(request, sequence)| sequence.length == request.length)
+        {
+            finished.push((request, self.decoder.finish(&mut encoder, sequence)?));
+        }
+
+        // There are no frames here, so each submit counts as one.
+        self.decoder.heap.submit([encoder.finish()]);
+        self.moves += self.decoder.heap.defragment(&Default::default())?.moves.len();
+        finished.into_iter().try_for_each(|(request, cache)| self.check(&request, cache))
+    }
+
+    fn check(&self, request: &Request, cache: Readback) -> Result<()> {
+        let found: Vec<f32> = bytemuck::pod_collect_to_vec(&cache.wait()?);
+        let expected = self.model.decode(request.prompt, request.length);
+        let expected: &[f32] = bytemuck::cast_slice(&expected);
+        ensure!(found.len() == expected.len(), "a cache has the wrong size");
+        for (found, expected) in found.iter().zip(expected) {
+            ensure!((found - expected).abs() < 1e-4, "the GPU has {found}, the CPU {expected}");
+        }
+        Ok(())
+    }
+}
+
+fn main() -> Result<()> {
+    let gpu = pollster::block_on(Gpu::open()).map_err(|error| anyhow!("{error}"))?;
+    let heap = gpu.heap(&HeapDescriptor { budget: Some(BUDGET), ..Default::default() });
+    let random = &mut fastrand::Rng::with_seed(1);
+    let model = Model::new(random);
+    let request =
+        |_| Request { prompt: model::noise(random, 1.0), length: random.usize(8..=MAX_TOKENS) };
+    let waiting: VecDeque<_> = (0..REQUESTS).map(request).collect();
+    let tokens: usize = waiting.iter().map(|request| request.length).sum();
+    let decoder = Decoder::new(heap, &model)?;
+    let mut server = Server { model, decoder, waiting, running: Vec::new(), moves: 0, refusals: 0 };
+
+    let (mut steps, mut peak) = (0, 0);
+    while !server.waiting.is_empty() || !server.running.is_empty() {
+        ensure!(steps < MAX_STEPS, "the sequences have stopped making progress");
+        server.admit()?;
+        server.step()?;
+        steps += 1;
+        peak = peak.max(server.decoder.heap.statistics().reserved_bytes);
+    }
+    ensure!(server.moves > 0, "nothing was moved, so the run proves too little");
+
+    let caches = ByteSize((tokens * size_of::<Token>()) as u64);
+    println!("Decoded   {tokens} tokens of {REQUESTS} sequences in {steps} steps");
+    println!("Memory    {caches} of caches in at most {} of {}", ByteSize(peak), ByteSize(BUDGET));
+    println!("Moved     {} allocations, and put off {} requests", server.moves, server.refusals);
+    println!("Verified  every cache against the CPU's");
     Ok(())
-}
-
-/// Each tensor is dropped after its last kernel is recorded, and the next one takes its place.
-fn forward(
-    runtime: &mut Runtime,
-    encoder: &mut wgpu::CommandEncoder,
-    layers: &[Tensor],
-    mut state: Tensor,
-) -> Result<Tensor, wgpu_heap::Error> {
-    let pass = &mut encoder.begin_compute_pass(&Default::default());
-    for weights in layers {
-        let mut hidden = runtime.run(pass, "linear", &[&state, weights])?;
-        hidden = runtime.run(pass, "relu", &[&hidden])?;
-        state = runtime.run(pass, "add", &[&state, &hidden])?;
-    }
-    Ok(state)
-}
-
-fn forward_on_cpu(model: &[Vec<f32>], state: &mut [f32]) {
-    for weights in model {
-        let input = state.to_vec();
-        for (value, neuron) in state.iter_mut().zip(weights.chunks(WIDTH)) {
-            let sum: f32 = neuron.iter().zip(&input).map(|(weight, input)| weight * input).sum();
-            *value += sum.max(0.0);
-        }
-    }
-}
-
-fn fill_with_noise(values: &mut [f32], seed: u64, amplitude: f32) {
-    let mut random = fastrand::Rng::with_seed(seed);
-    values.fill_with(|| amplitude * (2.0 * random.f32() - 1.0));
 }
