@@ -90,8 +90,8 @@ pub enum Error {
     #[error("the handle is stale: what it named has been freed or destroyed")]
     StaleHandle,
 
-    /// The handle was made by another heap.
-    #[error("the handle belongs to another heap")]
+    /// The handle was made by another heap, or the mesh by another draw list.
+    #[error("the handle belongs to another heap or draw list")]
     ForeignHandle,
 
     /// The device reported, after the allocation was made, that it could not create its page.

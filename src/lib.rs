@@ -22,6 +22,8 @@ mod snapshot;
 mod span;
 mod statistics;
 #[cfg(feature = "gpu")]
+mod util;
+#[cfg(feature = "gpu")]
 mod version;
 mod virtual_heap;
 
@@ -42,6 +44,8 @@ pub use heap::{Cached, DefragmentationPass, Heap, Location, Lookup, OwnedAllocat
 pub use report::{DefragmentationReport, FrameReport, Leftover, LeftoverReason, Move, MoveReport};
 pub use snapshot::{AllocationSnapshot, PageSnapshot, PoolSnapshot, Snapshot};
 pub use statistics::{DetailedStatistics, Occupancy, PoolOccupancy, Statistics};
+#[cfg(feature = "gpu")]
+pub use util::{DrawList, DrawListDescriptor, MeshId};
 #[cfg(feature = "gpu")]
 pub use version::wgpu;
 pub use virtual_heap::{VirtualHeap, VirtualLocation};

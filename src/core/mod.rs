@@ -223,6 +223,10 @@ impl<B: Backing> Core<B> {
         _ = self.pools.get_mut(allocation.pool).map(|pool| pool.layout.mark_bound(allocation));
     }
 
+    pub fn frame(&self) -> u64 {
+        self.context.frame
+    }
+
     pub fn changed_since(
         &self,
         pool: Pool,

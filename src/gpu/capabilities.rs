@@ -19,7 +19,7 @@ pub(super) struct Capabilities {
     pub limits: wgpu::Limits,
     /// Whether the scatter shader can run.
     pub compute: bool,
-    flags: DownlevelFlags,
+    pub flags: DownlevelFlags,
     ray_tracing: bool,
 }
 

@@ -129,6 +129,10 @@ impl Gpu {
         &self.device.queue
     }
 
+    pub fn downlevel_flags(&self) -> wgpu::DownlevelFlags {
+        self.capabilities.flags
+    }
+
     /// The usage of the buffer of a table.
     pub fn table_usage(&self) -> wgpu::BufferUsages {
         let mut usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::VERTEX;
@@ -173,6 +177,17 @@ impl Gpu {
         if self.flushing.writes_go_at_once() {
             self.submit();
         }
+    }
+
+    /// Submits the waiting writes, and these after them.
+    pub fn write_now(&self, writes: &[(Span, &[u8])]) -> Result<()> {
+        let outbox = &mut *self.outbox();
+        outbox.transfer.recorder.reserve_staging()?;
+        for &(target, data) in writes {
+            outbox.write(target, data, &self.pages);
+        }
+        outbox.submit(&self.pages);
+        Ok(())
     }
 
     /// Queues `count` zero values for `target`, and lends them out to be filled. The start of them
@@ -284,12 +299,8 @@ impl Backing for Gpu {
 
     #[inline]
     fn write(&mut self, target: Span, data: &[u8]) {
-        let outbox = unlocked(&mut self.outbox);
-        outbox.uploads.write(target, data, &self.pages, &mut outbox.transfer);
         self.flushing.note_write();
-        if outbox.is_due() {
-            outbox.submit(&self.pages);
-        }
+        unlocked(&mut self.outbox).write(target, data, &self.pages);
     }
 
     fn waiting_bytes(&mut self) -> u64 {

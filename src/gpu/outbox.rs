@@ -4,6 +4,7 @@ use super::moves::Moves;
 use super::pages::PageBuffers;
 use super::transfer::Transfer;
 use super::upload::Uploads;
+use crate::span::Span;
 
 pub(super) struct Outbox {
     pub uploads: Uploads,
@@ -16,6 +17,15 @@ impl Outbox {
     #[inline]
     pub fn is_due(&self) -> bool {
         self.uploads.is_due(&self.transfer)
+    }
+
+    /// Adds a write, and submits if enough are waiting.
+    #[inline]
+    pub fn write(&mut self, target: Span, data: &[u8], pages: &PageBuffers) {
+        self.uploads.write(target, data, pages, &mut self.transfer);
+        if self.is_due() {
+            self.submit(pages);
+        }
     }
 
     /// Records the writes, then the copies, then the clears.

@@ -27,6 +27,30 @@ impl Heap {
         Ok(())
     }
 
+    /// Makes several [`write`](Self::write)s to an allocation, each a byte offset with its data, and
+    /// submits them with those that were waiting.
+    ///
+    /// It serves code that has only a shared `Heap` while it records, possibly after the frame's
+    /// flush. Like any write, these land ahead of all commands that you have yet to submit.
+    ///
+    /// # Errors
+    ///
+    /// Those of `write`. None of the writes is made then.
+    pub fn write_now<T: Pod>(&self, allocation: Allocation, writes: &[(u64, &[T])]) -> Result<()> {
+        let whole = self.span(allocation)?;
+        self.check_takes_writes(allocation.pool)?;
+        let mut checked = Vec::with_capacity(writes.len());
+        for &(offset, data) in writes {
+            let data: &[u8] = bytemuck::cast_slice(data);
+            let target = words_of_write(whole, offset, data.len() as u64)?;
+            for source in self.copy_sources(allocation, offset, target) {
+                checked.push((source, &data[..data.len().min(bytes(source.size) as usize)]));
+            }
+            checked.push((target, data));
+        }
+        self.gpu().write_now(&checked)
+    }
+
     /// Like [`write`](Self::write), but lends you `count` zeroed values in the heap's arena to
     /// fill, 64-byte aligned, which spares you a copy of your own. The heap cannot tell when you have
     /// filled them, so they wait for its next look-up, [`flush`](Self::flush) or
@@ -132,12 +156,18 @@ impl Heap {
 
     #[inline]
     pub(super) fn check_writable(&mut self, pool: Pool) -> Result<()> {
+        self.check_takes_writes(pool)?;
+        self.gpu_mut().prepare_write()
+    }
+
+    #[inline]
+    fn check_takes_writes(&self, pool: Pool) -> Result<()> {
         if self.core.layout(pool)?.rules.immediate {
             return Err(Error::UnsupportedUsage {
                 reason: "only the GPU may write to a Reuse::Immediate pool; upload to another",
             });
         }
-        self.gpu_mut().prepare_write()
+        Ok(())
     }
 
     /// The stride that data of this type implies in a live pool, or 0.
@@ -168,23 +198,24 @@ impl Heap {
     /// The words that a write covers.
     #[inline]
     fn write_target(&mut self, allocation: Allocation, offset: u64, length: u64) -> Result<Span> {
-        let (span, size) = self.span(allocation)?;
+        let whole = self.span(allocation)?;
         self.check_writable(allocation.pool)?;
-        check_range(offset, length, size)?;
-        require(offset.is_multiple_of(WORD), "the write's offset", offset, "be a multiple of 4")?;
-        let whole_words = length.is_multiple_of(WORD) || offset + length == size;
-        require(
-            whole_words,
-            "the write's length",
-            length,
-            "be a multiple of 4 or end the allocation",
-        )?;
-        Ok(Span {
-            offset: span.offset + (offset / WORD) as u32,
-            size: length.div_ceil(WORD) as u32,
-            ..span
-        })
+        words_of_write(whole, offset, length)
     }
+}
+
+/// Checks a write to an allocation that has this span and size, and returns the words that it covers.
+#[inline]
+fn words_of_write((span, size): (Span, u64), offset: u64, length: u64) -> Result<Span> {
+    check_range(offset, length, size)?;
+    require(offset.is_multiple_of(WORD), "the write's offset", offset, "be a multiple of 4")?;
+    let whole_words = length.is_multiple_of(WORD) || offset + length == size;
+    require(whole_words, "the write's length", length, "be a multiple of 4 or end the allocation")?;
+    Ok(Span {
+        offset: span.offset + (offset / WORD) as u32,
+        size: length.div_ceil(WORD) as u32,
+        ..span
+    })
 }
 
 #[inline]

@@ -184,6 +184,17 @@ impl Heap {
         self.gpu().queue()
     }
 
+    /// What the heap's adapter can do, which its device does not tell.
+    pub fn downlevel_flags(&self) -> wgpu::DownlevelFlags {
+        self.gpu().downlevel_flags()
+    }
+
+    /// The number of frames that have ended. Once it has risen, the commands that were recorded
+    /// before have been submitted.
+    pub fn frame(&self) -> u64 {
+        self.core.frame()
+    }
+
     /// Promises that every command recorded with this heap's buffers has been submitted.
     ///
     /// It flushes, makes freed ranges reusable, and destroys the pages that have been empty for a

@@ -130,6 +130,13 @@ impl Heap {
         self.core.dry_run(descriptor, &dropped)
     }
 
+    /// An allocation's tag, which tells whose it is when [`changed_since`](Self::changed_since) lists it.
+    #[inline]
+    pub fn tag(&self, allocation: Allocation) -> Result<u64> {
+        let layout = self.core.layout(allocation.pool)?;
+        layout.resolve(allocation).map(|_| layout.tag(allocation.index))
+    }
+
     /// Changes the number that comes back in an allocation's moves and in snapshots.
     pub fn set_tag(&mut self, allocation: Allocation, tag: u64) -> Result<()> {
         self.core.set_tag(allocation, tag)
