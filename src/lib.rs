@@ -57,3 +57,7 @@ struct Guide;
 #[cfg(all(doctest, feature = "gpu"))]
 #[doc = include_str!("../docs/engines.md")]
 struct Engines;
+
+#[cfg(all(doctest, feature = "gpu"))]
+#[doc = include_str!("../docs/browser.md")]
+struct Browser;
