@@ -57,7 +57,6 @@ impl<B: Backing> Core<B> {
 
     /// Sees to it that a new allocation reads as zeros. Any clears are submitted now, so that they
     /// cannot undo a write that the caller makes.
-    #[cfg(feature = "gpu")]
     #[inline(always)]
     pub fn make_zero(&mut self, allocation: Allocation) -> Result<()> {
         let layout = &mut self.pools.get_mut(allocation.pool)?.layout;

@@ -11,24 +11,24 @@ mod inspecting;
 mod pool;
 mod pools;
 mod process;
+mod resized;
 mod resizing;
 #[cfg(feature = "gpu")]
 mod table_calls;
+mod table_upkeep;
 #[cfg_attr(not(feature = "gpu"), expect(dead_code, reason = "only `Heap` makes tables"))]
 mod tables;
-
-use std::collections::HashMap;
 
 use context::{Context, Sweep};
 use pool::PoolState;
 use pools::Pools;
 use process::Process;
+use resized::Resized;
 pub(crate) use resizing::Copier;
 use tables::Tables;
 
 use crate::backing::{Backing, PageLimits};
 use crate::layout::{Flags, Layout};
-use crate::span::Span;
 use crate::{
     Allocation, Error, FrameReport, HeapDescriptor, MoveReport, Pool, PoolDescriptor, Result,
 };
@@ -40,12 +40,7 @@ pub(crate) struct Core<B> {
     tables: Tables,
     /// The pools that were destroyed in this frame, with the pages that recorded commands may use.
     destroyed: Vec<Box<PoolState>>,
-    /// For each allocation whose contents the caller's encoder has yet to copy, the ranges that it
-    /// copies them from.
-    copy_sources: HashMap<Allocation, Vec<Span>>,
-    /// The changed allocations whose table entries the caller's encoder updates. The heap writes
-    /// them too when the frame ends, in case that encoder was dropped.
-    deferred_entries: Vec<Allocation>,
+    resized: Resized,
     /// What the last refusal found that defragmentation would release.
     releasable: Option<defragmenting::Releasable>,
 }
@@ -62,8 +57,7 @@ impl<B: Backing> Core<B> {
             process: Process::default(),
             tables: Tables::default(),
             destroyed: Vec::new(),
-            copy_sources: HashMap::new(),
-            deferred_entries: Vec::new(),
+            resized: Resized::default(),
             releasable: None,
         }
     }
@@ -91,7 +85,7 @@ impl<B: Backing> Core<B> {
         pool.planner.stop(&mut pool.layout);
         self.context.sweep(&mut pool.layout, Sweep::All);
         self.context.changes.forget_log(&pool.layout);
-        if pool.layout.pages().len() > 0 {
+        if pool.layout.pages().len() > 0 || !pool.layout.freed_from_tables.is_empty() {
             self.destroyed.push(pool);
         }
         self.releasable = None;
@@ -138,7 +132,7 @@ impl<B: Backing> Core<B> {
         }
         if B::HAS_CONTENTS {
             self.end_frame_of_tables();
-            self.copy_sources.clear();
+            self.resized.end_frame();
         }
         // This submits the waiting writes, and then the clears, before any range is reused.
         self.context.backing.end_frame(self.context.frame);
@@ -147,33 +141,6 @@ impl<B: Backing> Core<B> {
             self.context.destroy_empty_pages(&mut pool.layout, |_| true);
         }
         self.release_expired_pages();
-    }
-
-    fn end_frame_of_tables(&mut self) {
-        let mut freed = Vec::new();
-        for pool in self.pools.iter_mut().chain(self.destroyed.iter_mut().map(Box::as_mut)) {
-            freed.append(&mut pool.layout.freed_from_tables);
-        }
-        self.tables.end_frame(&mut freed, &self.pools, &mut self.context.backing);
-        if !self.deferred_entries.is_empty() && self.prepare_tables().is_ok() {
-            self.context.changes.for_tables.append(&mut self.deferred_entries);
-            self.update_tables();
-        }
-    }
-
-    /// Makes sure that table entries can be written. Nothing may move if they cannot.
-    fn prepare_tables(&mut self) -> Result<()> {
-        if self.tables.tables.is_empty() { Ok(()) } else { self.context.backing.prepare_write() }
-    }
-
-    /// Lists the writes of the table entries that are out of date, for the submit that has the moves.
-    #[inline]
-    fn update_tables(&mut self) {
-        for allocation in self.context.changes.for_tables.drain(..) {
-            for (span, entry) in self.tables.updates(allocation, &self.pools) {
-                self.context.backing.write(span, bytemuck::bytes_of(&entry));
-            }
-        }
     }
 
     /// Submits the copies and the table entries of the changes so far, and reports those.
@@ -204,7 +171,8 @@ impl<B: Backing> Core<B> {
 
     /// Removes the pages whose buffers have turned out not to exist.
     pub fn remove_failed_pages(&mut self) {
-        for buffer in self.context.backing.take_failed_pages() {
+        let failed = self.context.backing.take_failed_pages();
+        for &buffer in &failed {
             for PoolState { layout, planner, .. } in self.pools.iter_mut() {
                 if let Some(page) = layout.pages().find(|page| page.buffer == buffer) {
                     planner.withdraw_plans(layout);
@@ -212,6 +180,9 @@ impl<B: Backing> Core<B> {
                     self.context.destroy_empty_pages(layout, |page| page.buffer == buffer);
                 }
             }
+        }
+        if !failed.is_empty() {
+            self.repair_tables(&failed);
         }
     }
 }

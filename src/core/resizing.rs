@@ -15,18 +15,17 @@ use crate::{Allocation, Error, MoveReport, Pool, Result};
 pub(crate) enum Copier {
     Heap,
     /// The caller records the copy, after commands that may change the contents.
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code, reason = "only `Heap` has encoders"))]
     Caller,
 }
 
 impl<B: Backing> Core<B> {
-    fn resized(&self, allocation: Allocation, size: u64, element_size: u64) -> Result<Request> {
+    fn request_for(&self, allocation: Allocation, size: u64, element_size: u64) -> Result<Request> {
         let layout = self.layout(allocation.pool)?;
         layout.rules.resized(layout.resolve(allocation)?, size, element_size)
     }
 
     pub fn replace(&mut self, allocation: Allocation, size: u64, element_size: u64) -> Result<()> {
-        let request = self.resized(allocation, size, element_size)?;
+        let request = self.request_for(allocation, size, element_size)?;
         if request.attributes.flags.contains(Flags::PINNED) {
             return Err(Error::Pinned);
         }
@@ -37,22 +36,24 @@ impl<B: Backing> Core<B> {
         if B::HAS_CONTENTS {
             self.update_tables();
             self.context.changes.bound_replacements(&self.pools);
-            if !self.copy_sources.is_empty() {
-                self.copy_sources.remove(&allocation);
-            }
+            self.resized.forget(allocation);
         }
         Ok(())
     }
 
-    /// Returns the report, and the source and destination of the copy that the caller has to record.
+    /// Returns the report, and the source and destination of each copy that the caller has to record.
     pub fn resize(
         &mut self,
         allocation: Allocation,
         size: u64,
         copier: Copier,
-    ) -> Result<(MoveReport, Option<[Span; 2]>)> {
+    ) -> Result<(MoveReport, Vec<[Span; 2]>)> {
         self.remove_failed_pages();
         self.prepare_tables()?;
+        let entry_source = match copier {
+            Copier::Heap => None,
+            Copier::Caller => self.reserve_entry_source(allocation)?,
+        };
         let (relocation, has_moved) = self.resize_block(allocation, size, copier)?;
         let layout = &mut self.pools.get_mut(allocation.pool)?.layout;
         // The heap copies too, so that no byte is lost with the caller's encoder. Only where ranges
@@ -70,28 +71,25 @@ impl<B: Backing> Core<B> {
         let is_lost = has_moved && relocation.old.has(Flags::VOLATILE);
         if layout.rules.zeroed && size > bytes(kept) && !is_lost {
             let added = Span { offset: to.offset + kept, size: to.size - kept, ..to };
-            for span in self
-                .copy_sources_of(allocation, kept, added.size)
-                .chain([added])
-                .collect::<Vec<_>>()
-            {
-                self.context.backing.clear(span);
-            }
+            self.context.backing.clear(added);
         }
-        if copier == Copier::Heap {
-            return Ok((self.submit_changes(), None));
+        let (mut copies, words) = (Vec::new(), size.div_ceil(WORD) as u32);
+        if has_moved && copier == Copier::Caller && !is_lost && kept > 0 {
+            self.resized.note_copy(allocation, from);
+            copies.push([from, Span { size: kept, ..to }]);
+        } else if has_moved {
+            self.resized.forget(allocation);
+        } else if B::HAS_CONTENTS && words < kept && !layout.rules.immediate {
+            self.resized.note_shrink(allocation, words);
         }
-        // The commands before the caller's copy must still find the old entry.
-        self.deferred_entries.append(&mut self.context.changes.for_tables);
-        let copy = (has_moved && !is_lost && kept > 0).then_some([from, Span { size: kept, ..to }]);
-        if copy.is_some() {
-            self.copy_sources.entry(allocation).or_default().push(from);
+        if let Some(source) = entry_source {
+            copies.extend(self.update_tables_from(source, allocation));
         }
-        Ok((self.submit_changes(), copy))
+        Ok((self.submit_changes(), copies))
     }
 
-    /// The ranges from which the caller's encoder will copy `size` words at `offset` of an
-    /// allocation, or the first of those words. A write has to go there too, or the copy undoes it.
+    /// See [`Resized::sources`](super::Resized::sources).
+    #[cfg(feature = "gpu")]
     #[inline]
     pub fn copy_sources_of(
         &self,
@@ -99,12 +97,7 @@ impl<B: Backing> Core<B> {
         offset: u32,
         size: u32,
     ) -> impl Iterator<Item = Span> {
-        let sources = self.copy_sources.get(&allocation).into_iter().flatten();
-        sources.filter(move |source| offset < source.size).map(move |&source| Span {
-            offset: source.offset + offset,
-            size: size.min(source.size - offset),
-            ..source
-        })
+        self.resized.sources(allocation, offset, size)
     }
 
     /// Resizes a block in place, or else moves it. Returns whether it has moved.
@@ -115,13 +108,16 @@ impl<B: Backing> Core<B> {
         copier: Copier,
     ) -> Result<(Relocation, bool)> {
         let Allocation { pool: id, index, .. } = allocation;
-        let request = self.resized(allocation, size, 0)?;
+        let request = self.request_for(allocation, size, 0)?;
         let pool = self.pools.get_mut(id)?;
         let old = *pool.layout.block(index);
         if request.shape.size > old.size && pool.layout.pages()[old.page].role == Role::Closed {
             pool.planner.withdraw_plans(&mut pool.layout);
         }
-        if let Some(relocation) = pool.layout.resize_in_place(index, request) {
+        // Words that it gave up in this frame are still those of the commands recorded before.
+        let regrows =
+            size > old.requested().next_multiple_of(WORD) && self.resized.has_shrunk(allocation);
+        if !regrows && let Some(relocation) = pool.layout.resize_in_place(index, request) {
             return Ok((relocation, false));
         }
         if old.has(Flags::PINNED) {
@@ -200,6 +196,7 @@ impl<B: Backing> Core<B> {
             let destination = layout.reserve_at_end(new, request.shape);
             let relocation = layout.replace(index, destination, request);
             self.context.relocated(layout, relocation, Contents::Moved);
+            self.resized.forget(layout.handle(index));
         }
         Ok(())
     }

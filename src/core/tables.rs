@@ -11,8 +11,9 @@ use crate::span::{Span, WORD, bytes};
 use crate::{Allocation, Error, Pool, Result};
 
 /// An entry as `shaders/table.wgsl` declares it.
-pub(crate) type Entry = [u32; 4];
-const ENTRY_WORDS: u32 = (size_of::<Entry>() as u64 / WORD) as u32;
+pub(super) type Entry = [u32; 4];
+pub(super) const ENTRY_BYTES: u64 = size_of::<Entry>() as u64;
+const ENTRY_WORDS: u32 = (ENTRY_BYTES / WORD) as u32;
 
 #[derive(Default)]
 pub(super) struct Tables {
@@ -22,6 +23,8 @@ pub(super) struct Tables {
     members: BTreeSet<(Allocation, Pool, u32)>,
     /// The slots that were given up in this frame. Recorded commands may still read them.
     removed: Vec<(Pool, u32)>,
+    /// The ranges from which the caller's encoders copy new entries in this frame, by allocation.
+    pub sources: BTreeMap<Allocation, Vec<Span>>,
 }
 
 pub(super) struct TableState {
@@ -29,6 +32,8 @@ pub(super) struct TableState {
     pub pool: Pool,
     /// The allocation that holds the entries.
     pub entries: Allocation,
+    /// How many entries that allocation has room for.
+    pub capacity: u32,
     pub slots: Vec<Option<Allocation>>,
     pub vacant: Vec<u32>,
 }
@@ -65,7 +70,7 @@ impl Tables {
     }
 
     /// The tables and slots that an allocation is in.
-    fn slots_of(&self, allocation: Allocation) -> impl Iterator<Item = (Pool, u32)> {
+    pub fn slots_of(&self, allocation: Allocation) -> impl Iterator<Item = (Pool, u32)> {
         let members = self.members.range((allocation, Pool::new(0, 0, 0), 0)..);
         members
             .take_while(move |member| member.0 == allocation)
@@ -79,18 +84,9 @@ impl Tables {
         Some(Span { offset: span.offset + slot * ENTRY_WORDS, size: ENTRY_WORDS, ..span })
     }
 
-    /// The writes that bring the entries of an allocation up to date.
-    pub fn updates(
-        &self,
-        allocation: Allocation,
-        pools: &Pools,
-    ) -> impl Iterator<Item = (Span, Entry)> {
-        let spans =
-            self.slots_of(allocation).filter_map(|(table, slot)| self.span(table, slot, pools));
-        entry(allocation, pools)
-            .map(|entry| spans.map(move |span| (span, entry)))
-            .into_iter()
-            .flatten()
+    /// Where the entries of an allocation are.
+    pub fn spans_of(&self, allocation: Allocation, pools: &Pools) -> impl Iterator<Item = Span> {
+        self.slots_of(allocation).filter_map(|(table, slot)| self.span(table, slot, pools))
     }
 
     /// Clears the entries that were removed in this frame, and makes their slots reusable.

@@ -1,11 +1,10 @@
-//! The commands that `resize_in` records in the caller's encoder.
+//! The copies that `resize_in` records in the caller's encoder.
 
 use std::sync::atomic::Ordering;
 
-use super::confirmation::Factory;
 use super::pages::PageBuffers;
 use crate::span::{Span, bytes};
-use crate::{Result, wgpu};
+use crate::wgpu;
 
 /// Copies all of `from` to `to`, which does not overlap it.
 pub(super) fn copy(encoder: &mut wgpu::CommandEncoder, pages: &PageBuffers, from: Span, to: Span) {
@@ -23,38 +22,5 @@ pub(super) fn copy(encoder: &mut wgpu::CommandEncoder, pages: &PageBuffers, from
         let length = scratch.size().min(size - done);
         encoder.copy_buffer_to_buffer(source, source_offset + done, scratch, 0, length);
         encoder.copy_buffer_to_buffer(scratch, 0, target, target_offset + done, length);
-    }
-}
-
-/// A mapped buffer that carries a few bytes from the host into one encoder.
-pub(crate) struct Carrier(wgpu::Buffer);
-
-impl Carrier {
-    pub(super) fn new(factory: &mut Factory, size: u64) -> Result<Self> {
-        let usage = wgpu::BufferUsages::MAP_WRITE | wgpu::BufferUsages::COPY_SRC;
-        Ok(Self(factory.create_buffer("wgpu-heap table entry", size, usage)?.raw))
-    }
-
-    pub(super) fn write(
-        self,
-        encoder: &mut wgpu::CommandEncoder,
-        pages: &PageBuffers,
-        data: &[u8],
-        targets: impl Iterator<Item = Span>,
-    ) {
-        // Only a buffer of a lost device has no mapped range.
-        let Ok(mut view) = self.0.get_mapped_range_mut(..) else { return };
-        view.copy_from_slice(data);
-        drop(view);
-        self.0.unmap();
-        for Span { buffer, offset, size } in targets {
-            encoder.copy_buffer_to_buffer(
-                &self.0,
-                0,
-                &pages[buffer].checked.raw,
-                bytes(offset),
-                bytes(size),
-            );
-        }
     }
 }

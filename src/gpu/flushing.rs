@@ -11,6 +11,7 @@ pub(super) struct Flushing {
     /// Whether the caller can be expected to flush before it submits.
     is_expected: bool,
     has_flushed_in_frame: bool,
+    has_written_in_frame: bool,
     /// Whether the first look-up has happened, and no write that it should send has come since.
     is_sent: AtomicBool,
     has_looked_up: AtomicBool,
@@ -30,6 +31,7 @@ impl Flushing {
     #[inline]
     pub fn note_write(&mut self) {
         *self.is_sent.get_mut() = false;
+        self.has_written_in_frame = true;
     }
 
     #[inline]
@@ -44,7 +46,8 @@ impl Flushing {
     }
 
     /// A caller who writes for a whole frame without a flush has stopped flushing.
-    pub fn end_frame(&mut self, has_waiting_writes: bool) {
-        self.is_expected &= std::mem::take(&mut self.has_flushed_in_frame) || !has_waiting_writes;
+    pub fn end_frame(&mut self) {
+        self.is_expected &= self.has_flushed_in_frame || !self.has_written_in_frame;
+        (self.has_flushed_in_frame, self.has_written_in_frame) = (false, false);
     }
 }

@@ -25,7 +25,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use bytemuck::Pod;
 use capabilities::Capabilities;
 use device::Device;
-use encoder::Carrier;
 pub use fence::Fence;
 use fence::Fences;
 use flushing::Flushing;
@@ -212,23 +211,6 @@ impl Gpu {
         encoder::copy(encoder, &self.pages, from, to);
     }
 
-    /// Creates a buffer from which the caller's encoder can copy a few bytes.
-    pub fn create_carrier(&mut self, size: u64) -> Result<Carrier> {
-        Carrier::new(&mut unlocked(&mut self.outbox).transfer.recorder.factory, size)
-    }
-
-    /// Records a write of `data` to each of `targets` in the caller's encoder.
-    pub fn write_in(
-        &self,
-        encoder: &mut wgpu::CommandEncoder,
-        carrier: Carrier,
-        data: &[u8],
-        targets: impl Iterator<Item = Span>,
-    ) {
-        let _ignored = self.device.ignore_errors_of_loss();
-        carrier.write(encoder, &self.pages, data, targets);
-    }
-
     /// Reads a byte range of a page, in the caller's `encoder` or else in a submit of its own.
     pub fn read(
         &mut self,
@@ -319,7 +301,7 @@ impl Backing for Gpu {
 
     fn end_frame(&mut self, frame: u64) {
         let outbox = unlocked(&mut self.outbox);
-        self.flushing.end_frame(!outbox.uploads.batch.is_empty());
+        self.flushing.end_frame();
         outbox.submit(&self.pages);
         outbox.uploads.end_frame(frame);
         outbox.transfer.end_frame(frame);

@@ -29,7 +29,8 @@ use crate::{Allocation, Error, Heap, Location, PageId, Pool, Result, Table, wgpu
 /// ```
 ///
 /// It cannot see what else the closure uses. When that changes, or the closure is to look up other
-/// allocations, assign a new `Cached`.
+/// allocations, assign a new `Cached`. For the same reason, make the bind groups of a render bundle
+/// inside the bundle's closure, and do not take them from another `Cached`.
 pub struct Cached<T> {
     value: Option<T>,
     /// What the closure looked up, by pool.
@@ -77,12 +78,14 @@ impl<T> Cached<T> {
         heap: &'heap Heap,
         build: impl FnOnce(&Lookup<'heap>) -> Result<T>,
     ) -> Result<&T> {
-        heap.gpu().note_lookup();
         if !self.pools.iter_mut().all(|pool| pool.still_holds(heap)) {
             self.value = None;
         }
         match &mut self.value {
-            Some(value) => Ok(value),
+            Some(value) => {
+                heap.gpu().note_lookup();
+                Ok(value)
+            }
             missing => {
                 self.pools.clear();
                 let lookup = Lookup { heap, pools: RefCell::default() };

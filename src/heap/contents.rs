@@ -89,6 +89,9 @@ impl Heap {
     /// still see the old contents. [`Cached`](crate::Cached) and [`Table`](crate::Table) follow it, and
     /// the next [`MoveReport`](crate::MoveReport) lists it. It keeps its other settings.
     ///
+    /// A table's entry changes like a write, ahead of all commands that you have yet to submit. So
+    /// replace what is in a table before you record the commands that read it.
+    ///
     /// # Errors
     ///
     /// Those of [`allocate`](Self::allocate), and [`Error::Pinned`] for a pinned allocation.
@@ -97,7 +100,12 @@ impl Heap {
         self.take_notices();
         let size = size_of_val(data) as u64;
         self.core.replace(allocation, size, size_of::<T>() as u64)?;
-        self.initialize(allocation, bytemuck::cast_slice(data))
+        self.initialize(allocation, bytemuck::cast_slice(data))?;
+        // A shader finds the new place through a table with no further look-up.
+        if self.core.is_in_table(allocation) {
+            self.gpu_mut().send_unless_flushed();
+        }
+        Ok(())
     }
 
     /// Flushes, and starts reading a byte range of an allocation back. The result reflects the

@@ -9,7 +9,9 @@ impl Heap {
     /// The contents stay, up to the smaller size rounded up to 4 bytes, unless it is volatile and
     /// moves. The rest is like a new allocation. Commands that are already recorded still read the
     /// old range, which is reused like a freed one. If they write to it, use
-    /// [`resize_in`](Self::resize_in), because this call copies the contents ahead of them.
+    /// [`resize_in`](Self::resize_in), because this call copies the contents ahead of them. That
+    /// includes the copy of an earlier `resize_in`. A [`Table`](crate::Table) entry also changes
+    /// ahead of them.
     ///
     /// A dedicated buffer keeps its size when its allocation shrinks, and
     /// [`replace`](Self::replace) gives it back.
@@ -31,6 +33,9 @@ impl Heap {
     /// `queue.write_buffer` would be. If the encoder is dropped, the allocation keeps the contents
     /// that it had without it, except in a [`Reuse::Immediate`](crate::Reuse) pool.
     ///
+    /// Its entries in a [`Table`](crate::Table) change at the same point of the encoder, or when the
+    /// frame ends if the encoder is dropped. They come from a 4 KiB page, which the budget counts.
+    ///
     /// # Errors
     ///
     /// Those of [`resize`](Self::resize). Nothing is recorded then.
@@ -41,18 +46,8 @@ impl Heap {
         size: u64,
     ) -> Result<MoveReport> {
         self.take_notices();
-        // The table's new entry also has to arrive between the commands, from a buffer of its own.
-        let is_in_table = !self.core.table_updates(allocation).is_empty();
-        let carrier = is_in_table.then(|| self.gpu_mut().create_carrier(16)).transpose()?;
-        let (report, copy) = self.core.resize(allocation, size, Copier::Caller)?;
-        if let Some([from, to]) = copy {
-            self.gpu().copy_in(encoder, from, to);
-        }
-        let updates = self.core.table_updates(allocation);
-        if let Some((carrier, (_, entry))) = carrier.zip(updates.first()) {
-            let targets = updates.iter().map(|&(span, _)| span);
-            self.gpu().write_in(encoder, carrier, bytemuck::bytes_of(entry), targets);
-        }
+        let (report, copies) = self.core.resize(allocation, size, Copier::Caller)?;
+        copies.into_iter().for_each(|[from, to]| self.gpu().copy_in(encoder, from, to));
         Ok(report)
     }
 

@@ -6,7 +6,8 @@ impl Heap {
     /// Creates an empty table for allocations of `pool`.
     ///
     /// Its entries take 16 bytes each, in a buffer that starts at 16 KiB and doubles when it is
-    /// full. Statistics show that buffer as a pool with one allocation, and the budget counts it.
+    /// full. Statistics show that buffer as a pool with one allocation, and the budget counts it. If
+    /// WebGPU reports later that it could not create the buffer, the heap writes the table to another.
     ///
     /// # Errors
     ///
@@ -15,7 +16,11 @@ impl Heap {
         self.take_notices();
         self.core.layout(pool)?;
         let (label, usage) = (Some("wgpu-heap table"), self.gpu().table_usage());
-        let storage = self.create_pool(&PoolDescriptor { label, usage, ..Default::default() })?;
+        // The entries get a buffer of their own. Pages hold only the new entries of `resize_in`.
+        let (alignment, page_size) = (16, Some(4 << 10));
+        let descriptor =
+            PoolDescriptor { label, usage, alignment, page_size, ..Default::default() };
+        let storage = self.create_pool(&descriptor)?;
         self.core.create_table(pool, storage)
     }
 
@@ -39,7 +44,9 @@ impl Heap {
     /// [`allocate`](Self::allocate) if the table has to grow.
     pub fn table_insert(&mut self, table: Table, allocation: Allocation) -> Result<u32> {
         self.take_notices();
-        self.core.table_insert(table, allocation)
+        let slot = self.core.table_insert(table, allocation)?;
+        self.gpu_mut().send_unless_flushed();
+        Ok(slot)
     }
 
     /// Gives up a slot, and returns the allocation that was in it. Recorded commands still see the

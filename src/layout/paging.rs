@@ -101,7 +101,6 @@ impl Layout {
     }
 
     /// Sees to it that a new allocation reads as zeros. Returns whether that takes clears.
-    #[cfg(feature = "gpu")]
     pub fn make_zero(&mut self, index: u32) -> bool {
         let slot = self.block(index).page;
         let page = &mut self.space.pages[slot];
