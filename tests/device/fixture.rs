@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use support::pattern;
 use wgpu_heap::{
     Allocation, DefragmentationDescriptor, DefragmentationStrategy, Error, Heap, HeapDescriptor,
-    Move, Pool, PoolDescriptor,
+    Move, MoveReport, Pool, PoolDescriptor,
 };
 
 use crate::rig::{Region, Rig, Usages, peek};
@@ -32,6 +32,10 @@ pub struct Block {
 }
 
 impl Block {
+    pub fn first_word(&self) -> u32 {
+        bytemuck::pod_read_unaligned(&self.bytes[..4])
+    }
+
     /// Writes new contents through the heap.
     pub fn rewrite(&mut self, heap: &mut Heap) {
         self.bytes = unique_bytes(self.bytes.len() as u64);
@@ -150,10 +154,27 @@ pub async fn finish_process(heap: &mut Heap) -> Vec<Vec<Move>> {
     }
 }
 
+/// Calls `defragment` for enough frames to finish any job in these tests, and joins the reports.
+pub async fn run_frames(heap: &mut Heap) -> MoveReport {
+    let mut all = MoveReport::default();
+    for _ in 0..12 {
+        let report = heap.defragment(&Default::default()).unwrap();
+        all.moves.extend(report.moves);
+        all.left.extend(report.left);
+        heap.check();
+        heap.flush().await;
+    }
+    all
+}
+
+pub fn first_words(blocks: &[Block]) -> Vec<u32> {
+    blocks.iter().map(Block::first_word).collect()
+}
+
 /// Makes a call again for as long as it asks to await a flush first.
 pub async fn once_confirmed<T>(
     heap: &mut Heap,
-    call: impl Fn(&mut Heap) -> Result<T, Error>,
+    mut call: impl FnMut(&mut Heap) -> Result<T, Error>,
 ) -> Result<T, Error> {
     for _ in 0..2 {
         match call(heap) {
@@ -173,6 +194,13 @@ impl Rig {
     pub fn heap_with_pages(&self, page_size: u64) -> (Heap, Pool) {
         let mut heap = self.heap();
         let pool = heap.create_pool(&paged(Usages::VERTEX, page_size)).unwrap();
+        (heap, pool)
+    }
+
+    /// A heap with one pool that shaders can bind, whose pages have `page_size` bytes.
+    pub fn heap_for_shaders(&self, page_size: u64) -> (Heap, Pool) {
+        let mut heap = self.heap();
+        let pool = heap.create_pool(&paged(self.shader_usage(), page_size)).unwrap();
         (heap, pool)
     }
 

@@ -2,12 +2,17 @@
 //! `WGPU_BACKEND` names, and under `cargo xtask test-web` on both WebGPU and WebGL2.
 //! `cargo xtask test-driver` runs them on the test driver, with those that need it.
 
+mod cached;
 #[cfg(not(target_family = "wasm"))]
 mod driver;
 mod driver_failures;
+mod elements;
 mod faults;
 mod fixture;
+mod flushing;
+mod frames;
 mod frees;
+mod kept_bindings;
 mod leftover_bytes;
 mod limits;
 mod locations;
@@ -17,8 +22,10 @@ mod moves;
 #[cfg(target_os = "linux")]
 mod out_of_memory;
 mod readback;
+mod resize_in;
 mod resizing;
 mod rig;
+mod tables;
 #[cfg(target_family = "wasm")]
 mod unconfirmed;
 mod upload_routes;

@@ -4,7 +4,7 @@ use wgpu_heap::wgpu;
 
 use super::{Region, Rig};
 
-const FORMAT: wgpu::TextureFormat = wgpu::TextureFormat::R32Uint;
+pub(super) const FORMAT: wgpu::TextureFormat = wgpu::TextureFormat::R32Uint;
 /// The side of the square target, in pixels. The shader has it too.
 const SIDE: u32 = 256;
 
@@ -38,10 +38,23 @@ impl Rig {
         vertex_shader: &str,
         buffers: &[Option<wgpu::VertexBufferLayout>],
     ) -> wgpu::RenderPipeline {
+        self.point_pipeline_with(vertex_shader, buffers, None)
+    }
+
+    /// Like [`Self::point_pipeline`], with the layout of its bind group if that cannot be derived.
+    pub fn point_pipeline_with(
+        &self,
+        vertex_shader: &str,
+        buffers: &[Option<wgpu::VertexBufferLayout>],
+        group: Option<&wgpu::BindGroupLayout>,
+    ) -> wgpu::RenderPipeline {
+        let layout =
+            wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[group], ..Default::default() };
+        let layout = group.map(|_| self.device.create_pipeline_layout(&layout));
         let module = &self.shader(&[POINTS, vertex_shader].concat());
         self.device.create_render_pipeline(&wgpu::RenderPipelineDescriptor {
             label: None,
-            layout: None,
+            layout: layout.as_ref(),
             vertex: wgpu::VertexState {
                 module,
                 entry_point: None,
@@ -67,21 +80,46 @@ impl Rig {
 
     /// The values of the first `count` pixels after `draw`. One that was not drawn has `u16::MAX`.
     pub async fn draw(&self, count: usize, draw: impl FnOnce(&mut wgpu::RenderPass)) -> Vec<u32> {
-        let size = wgpu::Extent3d { width: SIDE, height: SIDE, depth_or_array_layers: 1 };
-        let texture = self.device.create_texture(&wgpu::TextureDescriptor {
+        let mut encoder = self.encoder();
+        let pixels = self.record_draw(&mut encoder, count, draw);
+        self.submit(encoder);
+        self.map_words(&pixels).await[..count].to_vec()
+    }
+
+    /// A texture that can be drawn to and copied.
+    pub fn texture(&self, size: wgpu::Extent3d, format: wgpu::TextureFormat) -> wgpu::Texture {
+        self.device.create_texture(&wgpu::TextureDescriptor {
             label: None,
             size,
             mip_level_count: 1,
             sample_count: 1,
             dimension: wgpu::TextureDimension::D2,
-            format: FORMAT,
-            usage: wgpu::TextureUsages::RENDER_ATTACHMENT | wgpu::TextureUsages::COPY_SRC,
+            format,
+            usage: wgpu::TextureUsages::RENDER_ATTACHMENT
+                | wgpu::TextureUsages::COPY_SRC
+                | wgpu::TextureUsages::COPY_DST,
             view_formats: &[],
             #[cfg(not(feature = "wgpu-30"))]
             texture_binding_view_dimension: None,
-        });
+        })
+    }
+
+    /// Like [`Self::map`], in words.
+    pub async fn map_words(&self, probe: &wgpu::Buffer) -> Vec<u32> {
+        bytemuck::pod_collect_to_vec(&self.map(probe).await)
+    }
+
+    /// Records `draw`, and a copy of the first `count` pixels to a new buffer for [`Self::map`]. More
+    /// than one row of pixels is rounded up to whole rows.
+    pub fn record_draw(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        count: usize,
+        draw: impl FnOnce(&mut wgpu::RenderPass),
+    ) -> wgpu::Buffer {
+        let size = wgpu::Extent3d { width: SIDE, height: SIDE, depth_or_array_layers: 1 };
+        let texture = self.target.get_or_init(|| self.texture(size, FORMAT));
         let load = wgpu::LoadOp::Clear(wgpu::Color { r: u16::MAX.into(), ..wgpu::Color::BLACK });
-        let mut encoder = self.encoder();
         draw(&mut encoder.begin_render_pass(&wgpu::RenderPassDescriptor {
             color_attachments: &[Some(wgpu::RenderPassColorAttachment {
                 view: &texture.create_view(&Default::default()),
@@ -91,13 +129,14 @@ impl Rig {
             })],
             ..Default::default()
         }));
-        let buffer = &self.mappable((4 * SIDE * SIDE).into());
+        let (width, height) = (SIDE.min(count as u32), (count as u32).div_ceil(SIDE));
+        let (buffer, size) =
+            (&self.mappable((4 * width * height).into()), wgpu::Extent3d { width, height, ..size });
         let layout =
             wgpu::TexelCopyBufferLayout { bytes_per_row: Some(4 * SIDE), ..Default::default() };
         let destination = wgpu::TexelCopyBufferInfo { buffer, layout };
         encoder.copy_texture_to_buffer(texture.as_image_copy(), destination, size);
-        self.submit(encoder);
-        bytemuck::pod_collect_to_vec(&self.map(buffer).await[..4 * count])
+        buffer.clone()
     }
 
     /// The bytes of the regions, one after another, found by drawing each 16-bit index to a pixel

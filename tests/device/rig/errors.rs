@@ -20,12 +20,18 @@ impl Rig {
     }
 
     /// Submits an encoder in such a way that none of its commands run.
-    pub async fn submit_rejected(&self, mut encoder: wgpu::CommandEncoder) {
+    pub async fn submit_rejected(&self, encoder: wgpu::CommandEncoder) {
+        let commands = self.invalid_commands(encoder);
+        assert!(self.rejects(|| _ = self.queue.submit([commands])).await);
+    }
+
+    /// Finishes an encoder in such a way that its submit will be rejected.
+    pub fn invalid_commands(&self, mut encoder: wgpu::CommandEncoder) -> wgpu::CommandBuffer {
         let buffer = self.mappable(4);
         encoder.clear_buffer(&buffer, 0, None);
         let commands = encoder.finish();
         buffer.destroy();
-        assert!(self.rejects(|| _ = self.queue.submit([commands])).await);
+        commands
     }
 }
 

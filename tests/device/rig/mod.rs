@@ -7,6 +7,7 @@ mod errors;
 mod macros;
 #[cfg(not(target_family = "wasm"))]
 mod native;
+mod probing;
 mod reading;
 mod routes;
 #[cfg(target_family = "wasm")]
@@ -22,7 +23,7 @@ pub use macro_rules_attribute::apply;
 pub(crate) use macros::*;
 #[cfg(not(target_family = "wasm"))]
 pub use native::Platform;
-pub use reading::{Region, peek};
+pub use reading::{Region, entry_of, peek, table_slice};
 pub use routes::Route;
 use test_driver::{Monitor, Pause};
 pub use wgpu::BufferUsages as Usages;
@@ -39,6 +40,8 @@ pub struct Rig {
     errors: Arc<Mutex<Vec<String>>>,
     writer: OnceCell<wgpu::ComputePipeline>,
     index_reader: OnceCell<wgpu::RenderPipeline>,
+    probes: probing::Probes,
+    target: OnceCell<wgpu::Texture>,
 }
 
 impl Rig {
@@ -59,8 +62,8 @@ impl Rig {
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
             sink.lock().unwrap().push(error.to_string());
         }));
-        let (writer, index_reader) = Default::default();
-        Self { adapter, device, queue, platform, errors, writer, index_reader }
+        let (writer, index_reader, probes, target) = Default::default();
+        Self { adapter, device, queue, platform, errors, writer, index_reader, probes, target }
     }
 
     /// Finishes with this device, and goes on with a new one.

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use wgpu_heap::{Allocation, Cached, Error, Heap, Location, wgpu};
+use wgpu_heap::{Allocation, Cached, Error, Heap, Location, Table, wgpu};
 
 use super::{Rig, Usages};
 
@@ -17,6 +17,16 @@ pub struct Region {
 /// Where an allocation is now. Unlike `Heap::locate`, this does not hold it in place.
 pub fn peek(heap: &Heap, allocation: Allocation) -> Result<Location<'_>, Error> {
     Cached::new().get(heap, |at| at.locate(allocation)).copied()
+}
+
+/// What a table should say of an allocation.
+pub fn entry_of(heap: &Heap, allocation: Allocation) -> [u32; 4] {
+    let at = peek(heap, allocation).unwrap();
+    [heap.page_index(at.page).unwrap(), at.offset as u32, at.size as u32, at.stride as u32]
+}
+
+pub fn table_slice(heap: &Heap, table: Table) -> wgpu::BufferSlice<'_> {
+    *Cached::new().get(heap, |at| at.table_slice(table)).unwrap()
 }
 
 impl Region {
@@ -66,7 +76,7 @@ impl Rig {
         probe
     }
 
-    pub(super) fn mappable(&self, size: u64) -> wgpu::Buffer {
+    pub fn mappable(&self, size: u64) -> wgpu::Buffer {
         let _own = self.unmonitored();
         self.device.create_buffer(&wgpu::BufferDescriptor {
             label: Some("probe"),
