@@ -36,6 +36,23 @@ impl Contents {
         expected.known[start / 4..end.div_ceil(4)].fill(true);
     }
 
+    /// Another range with the same bytes, which the commands recorded so far do not touch.
+    pub fn duplicate(&self) -> Self {
+        Self(Rc::new(self.now().into()))
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Copies the first `size` bytes of another range, which are whole words.
+    pub fn copy_from(&self, source: &Self, size: u64) {
+        let (size, source, expected) =
+            (size as usize, source.0.borrow(), &mut *self.0.borrow_mut());
+        expected.bytes[..size].copy_from_slice(&source.bytes[..size]);
+        expected.known[..size / 4].copy_from_slice(&source.known[..size / 4]);
+    }
+
     pub fn now(&self) -> Expected {
         self.0.borrow().clone()
     }

@@ -1,10 +1,15 @@
 //! Random calls of the whole API, checked against a host copy of every allocation.
 //!
+//! The caller keeps bind groups, bundles and indirect arguments for as long as the rules allow,
+//! resizes with its encoder open, and in some runs never flushes.
+//!
 //! Natively proptest shrinks a failure, and `PROPTEST_CASES` and `PROPTEST_RNG_SEED` give a longer
 //! or another run.
 
 mod contents;
+mod keeping;
 mod moving;
+mod resizing;
 mod script;
 mod state;
 mod steps;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wgpu_heap::{DefragmentationDescriptor, Error, Fence, FrameReport, Move};
+use wgpu_heap::{DefragmentationDescriptor, Error, Fence, Move};
 
 use super::contents::Contents;
 use super::script::Limits;
@@ -23,8 +23,7 @@ impl Model<'_> {
 
     /// Takes the heap's word for what moved. [`Model::check`] finds what it left out.
     /// Returns the entries that are not about an earlier `replace`.
-    fn follow(&mut self, moves: &[Move], frame: &FrameReport) -> Vec<Move> {
-        self.take_report(frame);
+    pub fn follow(&mut self, moves: &[Move]) -> Vec<Move> {
         let (mut seen, mut new) = (HashSet::new(), Vec::new());
         for moved in moves {
             assert!(seen.insert(moved.allocation), "{moved:?} is listed twice");
@@ -45,6 +44,8 @@ impl Model<'_> {
             new.push(*moved);
             if moved.volatile {
                 *contents = Contents::new(settings.size, self.pools[*pool].is_zeroed());
+            } else if from != to {
+                *contents = contents.duplicate();
             }
             self.pools[*pool].rearranged = true;
         }
@@ -60,7 +61,14 @@ impl Model<'_> {
             return assert_eq!(result, Err(Error::DefragmentationInProgress));
         }
         let report = result.unwrap();
-        assert_within(&descriptor, &self.follow(&report.moves, &report.frame));
+        self.frame_ended(&report.frame);
+        let moves = self.follow(&report.moves);
+        assert_within(&descriptor, &moves);
+        for moved in moves {
+            let index = self.index_of(moved.allocation);
+            assert!(!self.is_held_in_place(index), "`defragment` broke what the caller keeps");
+            self.changed(index);
+        }
     }
 
     pub async fn advance(&mut self, limits: Limits) {
@@ -73,7 +81,10 @@ impl Model<'_> {
             Stage::BetweenPasses(descriptor) => {
                 self.submit();
                 let pass = self.heap.begin_defragmentation_pass().unwrap();
-                assert_within(&descriptor, &self.follow(pass.moves(), pass.frame()));
+                self.frame_ended(pass.frame());
+                let moves = self.follow(pass.moves());
+                assert_within(&descriptor, &moves);
+                moves.iter().for_each(|moved| self.changed(self.index_of(moved.allocation)));
                 Stage::InPass(descriptor, pass.fence())
             }
             // An encoder may be open here, and the pages that it uses have to survive.
@@ -104,47 +115,6 @@ impl Model<'_> {
         match std::mem::replace(&mut self.stage, Stage::Idle) {
             Stage::Idle => assert!(matches!(result, Err(Error::OutOfOrder { .. }))),
             _ => _ = result.unwrap(),
-        }
-    }
-
-    pub fn resize(&mut self, index: usize, size: u64) {
-        let Entry { handle, pool, settings, .. } = self.live[index];
-        let size = self.scaled(pool, size);
-        let report = match self.heap.resize(handle, size) {
-            Ok(report) => report,
-            Err(Error::Pinned) if settings.pinned => return,
-            Err(Error::WouldBlock { .. }) if self.confirms_late() => return,
-            Err(Error::OutOfOrder { .. }) if self.pools[pool].is_immediate() => return,
-            Err(Error::PageFailed) if self.conditions.failing => return,
-            Err(error) => return self.assert_may_refuse(pool, &error),
-        };
-        let changes = self.follow(&report.moves, &report.frame);
-        assert!(
-            changes.iter().map(|change| (change.allocation, change.new_size)).eq([(handle, size)])
-        );
-        let entry = self.live.iter_mut().find(|entry| entry.handle == handle).unwrap();
-        entry.settings.size = size;
-        entry.contents.resize(size, self.pools[pool].is_zeroed());
-    }
-
-    pub fn resize_pool(&mut self, pool: usize, page_size: u64) {
-        self.submit();
-        let one_page = self.pools[pool].setup.max_pages == Some(1);
-        let pinned = self.live.iter().any(|entry| entry.pool == pool && entry.settings.pinned);
-        match self.heap.resize_pool(self.pools[pool].id, page_size) {
-            Err(Error::InvalidValue { name: "max_pages", .. }) if !one_page => {}
-            Err(Error::Pinned) if pinned => {}
-            Err(Error::TooLarge { requested, .. }) if requested > page_size => {}
-            Err(Error::WouldBlock { .. }) if self.confirms_late() => {}
-            Err(error) => self.assert_may_refuse(pool, &error),
-            Ok(report) => {
-                self.follow(&report.moves, &report.frame);
-                self.pools[pool].setup.page_size = Some(page_size);
-                let report = self.heap.end_frame();
-                self.take_report(&report);
-                let mut pages = self.heap.pages(self.pools[pool].id).unwrap();
-                assert!(one_page && pages.all(|(_, buffer)| buffer.size() == page_size));
-            }
         }
     }
 }

@@ -5,7 +5,9 @@
 
 use fastrand::Rng;
 use test_driver::BufferKind;
-use wgpu_heap::{DefragmentationDescriptor, DefragmentationStrategy, HeapDescriptor, Reuse};
+use wgpu_heap::{
+    DefragmentationDescriptor, DefragmentationStrategy, HeapDescriptor, Rebinding, Reuse,
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Conditions {
@@ -20,6 +22,8 @@ pub struct Conditions {
 pub struct Setup {
     pub heap: HeapDescriptor,
     pub pools: Vec<PoolSetup>,
+    /// Whether the caller ever calls `flush` or `submit`.
+    pub flushes: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +34,7 @@ pub struct PoolSetup {
     pub max_pages: Option<u32>,
     pub zeroed: bool,
     pub reuse: Reuse,
+    pub rebinding: Rebinding,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,6 +82,16 @@ pub enum Reader {
     Gpu,
 }
 
+/// How the caller finds an allocation in later frames.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keeper {
+    /// A bind group of `binding`, or indirect arguments from `locate`.
+    Plain,
+    /// A bind group or a bundle in a `Cached`.
+    Cached,
+    Table,
+}
+
 /// `seed` decides the sizes, ranges and bytes of a step.
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
@@ -108,6 +123,18 @@ pub enum Step {
     Resize {
         which: usize,
         size: u64,
+        in_encoder: bool,
+    },
+    /// Keeps a way to draw each of `count` allocations from `which` on.
+    Keep {
+        keeper: Keeper,
+        which: usize,
+        count: usize,
+    },
+    /// Records draws with what was kept. With a `seed`, it then writes and submits with no look-up.
+    Draw {
+        which: usize,
+        seed: Option<u64>,
     },
     ResizePool {
         pool: usize,
@@ -189,7 +216,8 @@ impl Setup {
                 .iter_mut()
                 .for_each(|pool| pool.page_size = pool.page_size.map(|size| size.max(64 << 10)));
         }
-        Self { heap, pools }
+        // Only a flush tells the model which buffers have failed.
+        Self { heap, pools, flushes: conditions.failing || random.u32(..3) > 0 }
     }
 }
 
@@ -204,6 +232,10 @@ impl PoolSetup {
             max_pages,
             zeroed: random.u32(..5) > 0,
             reuse: if random.u32(..7) > 0 { Reuse::AfterFrame } else { Reuse::Immediate },
+            rebinding: pick(
+                random,
+                &[Rebinding::Automatic, Rebinding::Automatic, Rebinding::Manual],
+            ),
         }
     }
 }
@@ -227,6 +259,8 @@ impl Step {
         use Filling::{Direct, Elements, Half, Nothing, Whole};
 
         let (seed, which, pool) = (random.u64(..1000), random.usize(..1000), random.usize(..6));
+        // Steps often meet in the same allocation, so that one acts on what another has recorded.
+        let which = pick(random, &[which, which % 3]);
         let (count, max_size) = match conditions.crowded && random.u32(..3) == 0 {
             true => (400, 60),
             false => {
@@ -234,7 +268,7 @@ impl Step {
             }
         };
         let size = random.u64(..=max_size);
-        match random.u32(..100) {
+        match random.u32(..125) {
             0..18 => {
                 let filling = pick(random, &[Nothing, Half, Whole, Whole, Elements, Direct]);
                 let rarity = pick(random, &[6, 50, 1000]);
@@ -253,7 +287,7 @@ impl Step {
                 Self::Read { reader, which, seed }
             }
             51..54 => Self::Replace { which, size },
-            54..58 => Self::Resize { which, size },
+            54..58 => Self::Resize { which, size, in_encoder: false },
             58..60 => Self::ResizePool { pool, page_size: random.u64(1..64) << 11 },
             60 => Self::RenewPool { pool },
             61..63 => Self::Own { which },
@@ -275,7 +309,13 @@ impl Step {
                 let kind = pick(random, &[Page, Page, Scratch, Staging, Table, Readback]);
                 Self::Fail { kind, after: pick(random, &[0, 0, 1, 2]) }
             }
-            _ => Self::Verify,
+            98..100 => Self::Verify,
+            100..108 => Self::Resize { which, size, in_encoder: true },
+            108..115 => {
+                let keeper = pick(random, &[Keeper::Plain, Keeper::Cached, Keeper::Table]);
+                Self::Keep { keeper, which, count: pick(random, &[1, 3, 20]) }
+            }
+            _ => Self::Draw { which, seed: (random.u32(..3) == 0).then_some(seed) },
         }
     }
 }

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use wgpu_heap::{
     Allocation, AllocationDescriptor, Error, FrameReport, Heap, HeapDescriptor, OwnedAllocation,
-    PageId, Pool, PoolDescriptor, Readback, Reuse, wgpu,
+    PageId, Pool, PoolDescriptor, Readback, Reuse, Table, wgpu,
 };
 
 use super::contents::{Contents, Expected};
+use super::keeping::Kept;
 use super::moving::Stage;
 use super::script::{Conditions, Data, PoolSetup, Setup};
 use crate::rig::{Region, Rig, Usages, peek};
@@ -18,6 +19,7 @@ pub struct Model<'a> {
     pub heap: Heap,
     pub conditions: Conditions,
     pub settings: HeapDescriptor,
+    pub flushes: bool,
     pub pools: Vec<PoolModel>,
     pub live: Vec<Entry>,
     pub stale: Vec<Allocation>,
@@ -39,6 +41,7 @@ pub struct PoolModel {
     pub id: Pool,
     pub setup: PoolSetup,
     pub usage: Usages,
+    pub table: Option<Table>,
     pages: BTreeSet<PageId>,
     epoch: u64,
     /// Whether an allocation has changed its place since the last check.
@@ -54,6 +57,9 @@ pub struct Entry {
     pub contents: Contents,
     /// Whether it was replaced since the last list of moves.
     pub is_replaced: bool,
+    /// The ranges from which the open encoder copies its contents, each with its size.
+    pub sources: Vec<(Contents, u64)>,
+    pub kept: Option<Kept>,
 }
 
 /// The caller's open encoder, and what its commands will do.
@@ -65,6 +71,8 @@ pub struct Recording {
 
 pub enum Command {
     Write(u64, Vec<u8>),
+    /// A copy of this many bytes from another range.
+    Copy(Contents, u64),
     Read(Read),
 }
 
@@ -75,7 +83,7 @@ pub enum Read {
 
 impl PoolModel {
     pub fn new(rig: &Rig, heap: &mut Heap, setup: PoolSetup) -> Self {
-        let PoolSetup { data, stride, page_size, max_pages, zeroed, reuse } = setup;
+        let PoolSetup { data, stride, page_size, max_pages, zeroed, reuse, rebinding } = setup;
         let usage = match data {
             Data::Shader => rig.shader_usage(),
             Data::Vertex => Usages::VERTEX,
@@ -88,11 +96,12 @@ impl PoolModel {
             max_pages,
             zeroed,
             reuse,
+            rebinding,
             ..Default::default()
         };
         let id = heap.create_pool(&descriptor).unwrap();
         let epoch = heap.epoch(id).unwrap();
-        Self { id, setup, usage, pages: BTreeSet::new(), epoch, rearranged: false }
+        Self { id, setup, usage, table: None, pages: BTreeSet::new(), epoch, rearranged: false }
     }
 
     pub fn is_immediate(&self) -> bool {
@@ -109,14 +118,21 @@ impl Recording {
         self.encoder.get_or_insert_with(|| rig.encoder())
     }
 
-    fn submit(&mut self, rig: &Rig, reads: &mut Vec<(Read, Expected)>) {
-        self.encoder.take().into_iter().for_each(|encoder| rig.submit(encoder));
+    /// Carries the commands out on the host, and returns them for the device.
+    fn finish(
+        &mut self,
+        rig: &Rig,
+        reads: &mut Vec<(Read, Expected)>,
+    ) -> Option<wgpu::CommandBuffer> {
         for (contents, command) in self.commands.drain(..) {
             match command {
                 Command::Write(offset, data) => contents.write(offset, &data),
+                Command::Copy(source, size) => contents.copy_from(&source, size),
                 Command::Read(read) => reads.push((read, contents.now())),
             }
         }
+        let _own = rig.unmonitored();
+        self.encoder.take().map(wgpu::CommandEncoder::finish)
     }
 }
 
@@ -131,6 +147,7 @@ impl<'a> Model<'a> {
             rig,
             conditions,
             settings: setup.heap,
+            flushes: setup.flushes,
             pools: setup.pools.iter().map(|&pool| PoolModel::new(rig, &mut heap, pool)).collect(),
             heap,
             live: Vec::new(),
@@ -150,22 +167,33 @@ impl<'a> Model<'a> {
         self.rig.is_webgpu()
     }
 
+    pub fn index_of(&self, allocation: Allocation) -> usize {
+        self.live.iter().position(|entry| entry.handle == allocation).expect("a live allocation")
+    }
+
     pub fn place_of(&self, allocation: Allocation) -> (PageId, u64) {
         let at = peek(&self.heap, allocation).unwrap();
         (at.page, at.offset)
     }
 
+    /// A caller who never flushes relies on the look-up that follows.
     pub fn flush(&mut self) {
-        self.heap.flush();
+        if self.flushes {
+            self.heap.flush();
+        }
         self.staged.clear();
     }
 
     /// Submits the open encoder, if there is one, which makes it true that a frame may end.
     pub fn submit(&mut self) {
-        if self.recording.encoder.is_some() {
-            self.flush();
-            self.recording.submit(self.rig, &mut self.reads);
+        let Some(commands) = self.recording.finish(self.rig, &mut self.reads) else { return };
+        if self.flushes {
+            self.heap.submit([commands]);
+            self.staged.clear();
+        } else {
+            self.rig.queue.submit([commands]);
         }
+        self.live.iter_mut().for_each(|entry| entry.sources.clear());
     }
 
     /// Learns which pages have failed, since using one with plain wgpu would raise an error.
@@ -189,8 +217,14 @@ impl<'a> Model<'a> {
         assert!(justified, "{error}");
     }
 
-    pub fn take_report(&mut self, report: &FrameReport) {
+    /// Takes in the report of a call that has ended the frame, after which nothing is unreported.
+    pub fn frame_ended(&mut self, report: &FrameReport) {
+        self.take_report(report);
         self.staged.clear();
+        assert_eq!(self.vanished_pages.first(), None, "a page went unreported");
+    }
+
+    pub fn take_report(&mut self, report: &FrameReport) {
         self.stale.append(&mut self.dropped);
         self.free_failed();
         for page in &report.destroyed_pages {
@@ -200,8 +234,15 @@ impl<'a> Model<'a> {
             assert!(listed.all(|(other, _)| other != *page), "a destroyed page is still listed");
         }
         self.unreported_failures.retain(|failed| !report.failed_allocations.contains(failed));
-        assert_eq!(self.vanished_pages.first(), None, "a page went unreported");
         assert_eq!(self.unreported_failures.first(), None, "a failure went unreported");
+    }
+
+    /// Puts a new pool in the place of one that was destroyed.
+    pub fn replace_pool(&mut self, pool: usize) {
+        let new = PoolModel::new(self.rig, &mut self.heap, self.pools[pool].setup);
+        let old = std::mem::replace(&mut self.pools[pool], new);
+        self.vanished_pages.extend(old.pages);
+        old.table.into_iter().for_each(|table| self.heap.destroy_table(table).unwrap());
     }
 
     fn free_failed(&mut self) {
@@ -239,8 +280,9 @@ impl<'a> Model<'a> {
         let statistics = self.heap.statistics();
         if self.dropped.is_empty() {
             let live_bytes: u64 = self.live.iter().map(|entry| entry.settings.size).sum();
-            assert_eq!(statistics.allocation_count, self.live.len() as u64);
-            assert_eq!(statistics.live_bytes, live_bytes);
+            let tables = self.pools.iter().filter(|pool| pool.table.is_some()).count() as u64;
+            assert_eq!(statistics.allocation_count, self.live.len() as u64 + tables);
+            assert_eq!(statistics.live_bytes, live_bytes + tables * (16 << 10));
         }
         assert!(statistics.reserved_bytes <= self.settings.budget.unwrap_or(u64::MAX));
         let max_staging = 2 * self.settings.max_pending_upload_bytes + (9 << 20);
@@ -264,7 +306,7 @@ impl<'a> Model<'a> {
         self.settle().await;
         let regions = self.regions();
         drop(self.heap);
-        self.recording.submit(self.rig, &mut self.reads);
+        self.rig.queue.submit(self.recording.finish(self.rig, &mut self.reads));
         compare(self.rig, self.conditions, &self.live, &regions, self.reads).await;
     }
 }

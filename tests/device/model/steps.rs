@@ -37,10 +37,22 @@ impl Model<'_> {
             Step::Replace { which, size } => {
                 self.with(which, |model, index| model.replace(index, size));
             }
-            Step::Resize { which, size } => {
-                self.submit();
-                self.check();
-                self.with(which, |model, index| model.resize(index, size));
+            Step::Resize { which, size, in_encoder } => {
+                self.with(which, |model, index| model.resize(index, size, in_encoder));
+            }
+            Step::Keep { keeper, which, count } => {
+                self.settle().await;
+                for which in which..which + count {
+                    self.with(which, |model, index| model.keep(keeper, index));
+                }
+            }
+            Step::Draw { which, seed } => {
+                self.settle().await;
+                let drawn = self.draw(which);
+                if let Some((index, seed)) = drawn.zip(seed) {
+                    self.write(Writer::Heap, index, &mut Rng::with_seed(seed));
+                    self.submit();
+                }
             }
             Step::ResizePool { pool, page_size } => {
                 self.resize_pool(pool % self.pools.len(), page_size);
@@ -64,13 +76,14 @@ impl Model<'_> {
             }),
             Step::UseStaleHandle { which } => self.use_stale_handle(which),
             Step::Flush => self.flush(),
-            Step::AwaitFence => self.heap.flush().await,
+            Step::AwaitFence if self.flushes => self.heap.flush().await,
+            Step::AwaitFence => self.rig.idle().await,
             Step::Submit => self.submit(),
             Step::EndFrames { count } => {
                 self.submit();
                 for _ in 0..count {
                     let report = self.heap.end_frame();
-                    self.take_report(&report);
+                    self.frame_ended(&report);
                 }
             }
             Step::Trim => _ = self.heap.trim(),
@@ -101,7 +114,7 @@ impl Model<'_> {
     }
 
     /// Whether the heap may write to a pool. If not, `result` has to say so.
-    fn is_writable<T>(&self, pool: usize, result: &Result<T, Error>) -> bool {
+    pub fn is_writable<T>(&self, pool: usize, result: &Result<T, Error>) -> bool {
         let refused = matches!(result, Err(Error::UnsupportedUsage { .. }));
         assert_eq!(refused, self.pools[pool].is_immediate());
         !refused
@@ -157,14 +170,17 @@ impl Model<'_> {
             self.staged.insert(handle);
         }
         let place = self.place_of(handle);
+        let (owner, is_replaced, sources, kept) = Default::default();
         self.live.push(Entry {
             handle,
-            owner: None,
+            owner,
             pool,
             settings,
             place,
             contents,
-            is_replaced: false,
+            is_replaced,
+            sources,
+            kept,
         });
         if burst.filling == Filling::Direct && !self.conditions.failing {
             self.write(Writer::Queue, self.live.len() - 1, random);
@@ -207,6 +223,10 @@ impl Model<'_> {
             // It would overtake the recorded commands of the range's last owner.
             Writer::Queue if self.pools[pool].is_immediate() => return,
             Writer::Queue => {
+                // The copy of a `resize_in` would undo it.
+                if !self.live[index].sources.is_empty() {
+                    self.submit();
+                }
                 if self.staged.contains(&handle) {
                     self.flush();
                 }
@@ -227,6 +247,10 @@ impl Model<'_> {
         if !is_refused && self.is_writable(pool, &result) {
             result.unwrap();
             contents.write(offset, &data);
+            for (source, size) in self.live[index].sources.iter().filter(|(_, size)| offset < *size)
+            {
+                source.write(offset, &data[..length.min(size - offset) as usize]);
+            }
             self.staged.insert(handle);
         }
     }
@@ -264,43 +288,13 @@ impl Model<'_> {
         }
     }
 
-    fn replace(&mut self, index: usize, size: u64) {
-        let Entry { handle, pool, .. } = self.live[index];
-        let size = self.scaled(pool, size) / 12 * 12;
-        let data = pattern::bytes(size, size as usize);
-        let result = self.heap.replace::<[u8; 12]>(handle, bytemuck::cast_slice(&data));
-        if !self.is_writable(pool, &result) {
-            return;
-        }
-        match result {
-            Err(Error::Pinned) if self.live[index].settings.pinned => return,
-            Err(error) => return self.assert_may_refuse(pool, &error),
-            Ok(()) => assert!(!self.live[index].settings.pinned, "a pinned allocation moved"),
-        }
-        let place = self.place_of(handle);
-        let entry = &mut self.live[index];
-        (entry.place, entry.settings.size, entry.is_replaced) = (place, size, true);
-        entry.contents = Contents::new(size, false);
-        entry.contents.write(0, &data);
-        self.staged.insert(handle);
-        self.pools[pool].rearranged = true;
-    }
-
     fn renew_pool(&mut self, pool: usize) {
-        self.submit();
         let result = self.heap.destroy_pool(self.pools[pool].id);
         match self.live.iter().filter(|entry| entry.pool == pool).count() as u64 {
-            0 => {
-                self.flush();
-                let mut report = result.unwrap();
-                let later = self.heap.end_frame();
-                report.destroyed_pages.extend(later.destroyed_pages);
-                report.failed_allocations.extend(later.failed_allocations);
-                self.take_report(&report);
-            }
+            0 => self.take_report(&result.unwrap()),
             allocations => return assert_eq!(result, Err(Error::PoolInUse { allocations })),
         }
-        self.pools[pool] = PoolModel::new(self.rig, &mut self.heap, self.pools[pool].setup);
+        self.replace_pool(pool);
     }
 
     fn inspect(&mut self, limits: Limits) {

@@ -117,6 +117,7 @@ impl Rig {
         count: usize,
         draw: impl FnOnce(&mut wgpu::RenderPass),
     ) -> wgpu::Buffer {
+        let _own = self.unmonitored();
         let size = wgpu::Extent3d { width: SIDE, height: SIDE, depth_or_array_layers: 1 };
         let texture = self.target.get_or_init(|| self.texture(size, FORMAT));
         let load = wgpu::LoadOp::Clear(wgpu::Color { r: u16::MAX.into(), ..wgpu::Color::BLACK });
