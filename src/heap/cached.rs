@@ -68,16 +68,27 @@ impl<T> Cached<T> {
     /// Returns the value, and builds it first if there is none or it is out of date. That costs one
     /// comparison for each pool in which nothing has moved or been freed.
     ///
+    /// The result borrows the heap, so it cannot be used after a call that may make it out of date:
+    ///
+    /// ```compile_fail,E0502
+    /// # use wgpu_heap::{Allocation, Cached, Error, Heap};
+    /// # fn grow(heap: &mut Heap, cache: Allocation, cached: &mut Cached<u64>) -> Result<u64, Error> {
+    /// let offset = cached.get(heap, |at| Ok(at.locate(cache)?.offset))?;
+    /// heap.resize(cache, 4096)?;
+    /// Ok(*offset)
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// Those of `build`, after which there is no value. It runs again when something that it looked
     /// up has been freed, so it gives [`Error::StaleHandle`] if it still needs that.
     #[inline]
-    pub fn get<'heap>(
-        &mut self,
+    pub fn get<'value, 'heap: 'value>(
+        &'value mut self,
         heap: &'heap Heap,
         build: impl FnOnce(&Lookup<'heap>) -> Result<T>,
-    ) -> Result<&T> {
+    ) -> Result<&'value T> {
         if !self.pools.iter_mut().all(|pool| pool.still_holds(heap)) {
             self.value = None;
         }

@@ -36,7 +36,8 @@ impl Heap {
     /// Adds an allocation to a table, and returns its slot: the index of its entry on the GPU.
     ///
     /// From now on the entry changes in the same submit as the allocation's place or size. Freeing
-    /// the allocation removes it when the frame ends. Slots count from 0, and are reused.
+    /// the allocation removes it when the frame ends. Slots count from 0, and are reused. The table
+    /// may get a larger buffer, so ask your [`Cached`](crate::Cached) again before you use the slot.
     ///
     /// # Errors
     ///
