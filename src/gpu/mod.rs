@@ -1,8 +1,10 @@
 //! Everything that touches the device. It knows buffers and ranges, and nothing of allocations.
 //!
+//! The core reaches it through [`backing`], and the heap's own calls through [`sending`].
 //! Writes wait in [`upload`], and copies and clears in [`moves`]. Both hand their ranges to
 //! [`transfer`], which chooses a route, records the commands and submits them.
 
+mod backing;
 mod capabilities;
 mod confirmation;
 mod device;
@@ -14,15 +16,14 @@ mod moves;
 mod outbox;
 mod pages;
 mod readback;
+mod sending;
 mod transfer;
 mod upload;
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use bytemuck::Pod;
 use capabilities::Capabilities;
 use device::Device;
 pub use fence::Fence;
@@ -33,7 +34,7 @@ use outbox::Outbox;
 use pages::PageBuffers;
 pub use readback::Readback;
 use readback::Readbacks;
-use transfer::{Backlog, Transfer};
+use transfer::Transfer;
 use upload::Uploads;
 
 use crate::backing::{Backing, PageLimits};
@@ -148,92 +149,6 @@ impl Gpu {
         }
     }
 
-    /// Notes that the caller is getting a range to record a command with.
-    #[inline]
-    pub fn note_lookup(&self) {
-        if self.flushing.lookup_must_send() {
-            self.send_for_lookup();
-        }
-    }
-
-    #[cold]
-    fn send_for_lookup(&self) {
-        // Look-ups on other threads wait here until the writes are on the queue.
-        self.outbox().submit(&self.pages);
-        self.flushing.note_lookup();
-    }
-
-    /// Submits because the caller has asked for it.
-    pub fn flush(&mut self) {
-        self.flushing.note_flush();
-        self.submit();
-    }
-
-    /// Submits a write that commands may use without any further call to the heap, unless a flush is
-    /// going to.
-    #[inline]
-    pub fn send_unless_flushed(&mut self) {
-        if self.flushing.writes_go_at_once() {
-            self.submit();
-        }
-    }
-
-    /// Submits the waiting writes, and these after them.
-    pub fn write_now(&self, writes: &[(Span, &[u8])]) -> Result<()> {
-        let outbox = &mut *self.outbox();
-        outbox.transfer.recorder.reserve_staging()?;
-        for &(target, data) in writes {
-            outbox.write(target, data, &self.pages);
-        }
-        outbox.submit(&self.pages);
-        Ok(())
-    }
-
-    /// Queues `count` zero values for `target`, and lends them out to be filled. The start of them
-    /// also goes to each of `copies`.
-    pub fn write_in_place<T: Pod>(
-        &mut self,
-        target: Span,
-        copies: &[Span],
-        count: usize,
-    ) -> Result<&mut [T]> {
-        let outbox = unlocked(&mut self.outbox);
-        if outbox.is_due() || outbox.uploads.batch.exceeds_limit_with(bytes(target.size)) {
-            outbox.submit(&self.pages);
-        }
-        self.flushing.note_write();
-        let lent = outbox.uploads.batch.push_zeros(target, copies)?;
-        Ok(bytemuck::cast_slice_mut(&mut lent[..count * size_of::<T>()]))
-    }
-
-    /// Records a copy between pages in the caller's encoder. One within a page has been prepared.
-    pub fn copy_in(&self, encoder: &mut wgpu::CommandEncoder, from: Span, to: Span) {
-        encoder::copy(encoder, &self.pages, from, to);
-    }
-
-    /// Reads a byte range of a page, in the caller's `encoder` or else in a submit of its own.
-    pub fn read(
-        &mut self,
-        page: u32,
-        range: Range<u64>,
-        encoder: Option<&mut wgpu::CommandEncoder>,
-    ) -> Result<Readback> {
-        let outbox = unlocked(&mut self.outbox);
-        let request = self.readbacks.request(
-            &self.pages[page],
-            range,
-            &mut outbox.transfer.recorder,
-            &self.fences,
-        )?;
-        outbox.record(&self.pages);
-        Ok(request.start(&mut outbox.transfer.recorder, encoder))
-    }
-
-    /// A fence behind all that has been submitted.
-    pub fn fence(&mut self) -> Fence {
-        self.fences.insert(&mut unlocked(&mut self.outbox).transfer.recorder.factory)
-    }
-
     pub fn destroy_pages(&mut self) {
         self.submit();
         self.pages.destroy_all();
@@ -269,83 +184,6 @@ impl Gpu {
 #[inline(always)]
 fn unlocked(outbox: &mut Mutex<Outbox>) -> &mut Outbox {
     outbox.get_mut().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Backing for Gpu {
-    const HAS_CONTENTS: bool = true;
-
-    #[inline]
-    fn prepare_write(&mut self) -> Result<()> {
-        unlocked(&mut self.outbox).transfer.recorder.reserve_staging()
-    }
-
-    #[inline]
-    fn write(&mut self, target: Span, data: &[u8]) {
-        self.flushing.note_write();
-        unlocked(&mut self.outbox).write(target, data, &self.pages);
-    }
-
-    fn waiting_bytes(&mut self) -> u64 {
-        unlocked(&mut self.outbox).uploads.batch.waiting_bytes
-    }
-
-    fn submit(&mut self) {
-        unlocked(&mut self.outbox).submit(&self.pages);
-    }
-
-    fn take_failed_pages(&mut self) -> Vec<u32> {
-        let failed = self.pages.take_failed();
-        failed.iter().for_each(|&page| unlocked(&mut self.outbox).uploads.batch.forget(page));
-        failed
-    }
-
-    fn end_frame(&mut self, frame: u64) {
-        let outbox = unlocked(&mut self.outbox);
-        self.flushing.end_frame();
-        outbox.submit(&self.pages);
-        outbox.uploads.end_frame(frame);
-        outbox.transfer.end_frame(frame);
-        self.pages.end_frame(frame);
-    }
-
-    fn trim(&mut self) {
-        unlocked(&mut self.outbox).trim();
-        self.pages.destroy_scratch();
-    }
-
-    fn destroy_deferred_pages(&mut self) {
-        self.pages.destroy_deferred();
-    }
-
-    fn create_page(&mut self, pool: Pool, size: u64) -> Result<u32> {
-        let PoolBuffers { label, usage } = &self.pools[pool.slot()];
-        let factory = &mut unlocked(&mut self.outbox).transfer.recorder.factory;
-        self.pages.create(label, size, *usage, factory, &self.capabilities)
-    }
-
-    fn destroy_page(&mut self, buffer: u32) {
-        self.pages.destroy(buffer);
-    }
-
-    fn is_confirmed(&self, buffer: u32) -> bool {
-        self.pages[buffer].is_confirmed()
-    }
-
-    fn prepare_copies_within(&mut self, buffer: u32) -> Result<bool> {
-        self.pages.prepare_scratch(
-            buffer,
-            &mut unlocked(&mut self.outbox).transfer.recorder.factory,
-            &self.capabilities,
-        )
-    }
-
-    fn copy(&mut self, from: Span, to: Span) {
-        unlocked(&mut self.outbox).moves.copy(from, to);
-    }
-
-    fn clear(&mut self, span: Span) {
-        unlocked(&mut self.outbox).moves.clear(span);
-    }
 }
 
 impl Drop for Gpu {
