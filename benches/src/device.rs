@@ -52,6 +52,7 @@ impl Gpu {
         let adapter = pollster::block_on(instance.request_adapter(&Default::default()))
             .with_context(|| format!("{backend} has no adapter; --backend chooses others"))?;
         let descriptor = wgpu::DeviceDescriptor {
+            required_features: adapter.features() & wgpu::Features::INDIRECT_FIRST_INSTANCE,
             required_limits: adapter.limits(),
             memory_hints,
             ..Default::default()

@@ -16,8 +16,12 @@ impl Gpu {
         let adapter = instance.request_adapter(&Default::default()).await.map_err(|error| {
             format!("{error}; without a GPU, `cargo xtask setup` installs a software adapter")
         })?;
-        let descriptor =
-            wgpu::DeviceDescriptor { required_limits: adapter.limits(), ..Default::default() };
+        let descriptor = wgpu::DeviceDescriptor {
+            // With this, a `DrawList` whose meshes have data makes indirect draws.
+            required_features: adapter.features() & wgpu::Features::INDIRECT_FIRST_INSTANCE,
+            required_limits: adapter.limits(),
+            ..Default::default()
+        };
         let (device, queue) = adapter.request_device(&descriptor).await?;
         Ok(Self { adapter, device, queue })
     }

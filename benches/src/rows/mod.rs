@@ -4,6 +4,7 @@ mod allocation;
 mod arena;
 mod batch;
 mod calls;
+mod drawing;
 mod encoding;
 mod footprint;
 mod host;
@@ -39,6 +40,8 @@ pub enum Row {
     G,
     /// The host arena
     H,
+    /// A draw list of 100,000 meshes, 500 replaced and 1,000 moved a frame: CPU time
+    Draw,
     /// The memory that the heap's own records take
     Host,
     /// Getting a cached value that is still right
@@ -77,6 +80,7 @@ impl Row {
             Self::F => uploads::run(bench, report),
             Self::G => streaming::run(bench, report),
             Self::H => arena::run(bench, report),
+            Self::Draw => drawing::run(bench, report),
             Self::Host => host::run(bench, report),
             Self::Cached => calls::run_cached(bench, report),
             Self::Shapes => shapes::run(bench, report),

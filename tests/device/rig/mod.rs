@@ -50,9 +50,19 @@ impl Rig {
         platform: Platform,
         limits: impl FnOnce(wgpu::Limits) -> wgpu::Limits,
     ) -> Self {
+        Self::open_with(platform, wgpu::Features::empty(), limits).await
+    }
+
+    async fn open_with(
+        platform: Platform,
+        features: wgpu::Features,
+        limits: impl FnOnce(wgpu::Limits) -> wgpu::Limits,
+    ) -> Self {
         let adapter = platform.adapter().await;
+        let required_features = features & adapter.features();
         let required_limits = limits(adapter.limits());
-        let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+        let descriptor =
+            wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
         let (device, queue) = adapter.request_device(&descriptor).await.expect("a device");
         platform.attach(&device);
         // wgpu creates buffers and pipelines of its own with the device.
@@ -70,6 +80,12 @@ impl Rig {
     pub async fn reopen(&mut self, limits: impl FnOnce(wgpu::Limits) -> wgpu::Limits) {
         self.finish().await;
         *self = Self::open(self.platform.renewed(None), limits).await;
+    }
+
+    /// Like [`reopen`](Self::reopen), with those of `features` that the adapter has.
+    pub async fn reopen_with(&mut self, features: wgpu::Features) {
+        self.finish().await;
+        *self = Self::open_with(self.platform.renewed(None), features, |limits| limits).await;
     }
 
     /// Like [`reopen`](Self::reopen), with an adapter that poses as `route` needs, where it can.
