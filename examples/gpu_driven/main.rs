@@ -1,5 +1,5 @@
-//! GPU-driven terrain: every chunk lies in one vertex buffer and one index buffer, and a single
-//! indirect call draws them all. The picture has to stay the same while the heap moves them.
+//! GPU-driven terrain: a `DrawList` draws the chunks with one indirect call for each page. The picture
+//! has to stay the same while the heap moves them.
 //!
 //! `world.rs` has the calls to the heap that are worth copying.
 
@@ -14,6 +14,8 @@ use renderer::Renderer;
 use support::headless::Gpu;
 use world::World;
 
+const FRAMES_AFTER_UNLOAD: usize = 12;
+
 fn main() -> Result<(), Box<dyn Error>> {
     let gpu = pollster::block_on(Gpu::open())?;
     let mut world = World::new(gpu.heap(&Default::default()))?;
@@ -23,6 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let statistics = world.heap.statistics();
         let (live, reserved) = (statistics.live_bytes >> 10, statistics.reserved_bytes >> 10);
         println!("{stage:<9} {live:>5} KiB live in {reserved:>5} KiB");
+        reserved
     };
 
     let chunks = Vec::from_iter(0..CHUNKS);
@@ -31,32 +34,25 @@ fn main() -> Result<(), Box<dyn Error>> {
             world.load(&mesh)?;
         }
         renderer.draw(&mut world)?;
-        world.defragment()?;
     }
-    report("loaded", &world);
+    let loaded = report("loaded", &world);
 
     let (kept, dropped): (Vec<u32>, Vec<u32>) = chunks.iter().partition(|&chunk| chunk % 3 == 0);
     for chunk in dropped {
         world.unload(chunk)?;
     }
     let before = renderer.draw(&mut world)?;
-    let covered = before.chunks(4).filter(|pixel| pixel[3] != 0).count();
+    let covered = before.pixels.chunks(4).filter(|pixel| pixel[3] != 0).count();
     assert_eq!(covered, kept.len() * renderer::PIXELS_PER_CHUNK, "the wrong chunks were drawn");
 
-    let mut moves = 0;
-    loop {
-        moves += world.defragment()?;
-        assert!(renderer.draw(&mut world)? == before, "defragmentation changed the picture");
-        if !world.heap.is_defragmenting() {
-            break;
-        }
+    let mut moves = before.moves;
+    for _ in 0..FRAMES_AFTER_UNLOAD {
+        let frame = renderer.draw(&mut world)?;
+        assert!(frame.pixels == before.pixels, "defragmentation changed the picture");
+        moves += frame.moves;
     }
     assert!(moves > 0, "defragmentation moved nothing");
-    report("compacted", &world);
-
-    world.shrink()?;
-    assert!(renderer.draw(&mut world)? == before, "shrinking the pools changed the picture");
-    report("shrunk", &world);
+    assert!(report("compacted", &world) < loaded, "no memory came back");
 
     println!("the picture of {} chunks stayed the same through {moves} moves", kept.len());
     Ok(())

@@ -12,14 +12,18 @@ pub const CHUNKS: u32 = SIDE * SIDE;
 pub const BATCH: usize = 64;
 const WORKERS: usize = 4;
 
-/// A position in clip space, and a height from 0 to 1.
+/// A position in clip space from its chunk's origin, and a height from 0 to 1.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Vertex([f32; 3]);
 
+/// The corner of a chunk in clip space.
+pub type Origin = [f32; 2];
+
 /// A chunk's geometry, which lies in a worker's arena until the next batch.
 pub struct Mesh<'arena> {
     pub chunk: u32,
+    pub origin: Origin,
     pub vertices: &'arena [Vertex],
     pub indices: &'arena [u16],
 }
@@ -56,12 +60,13 @@ fn mesh_chunk(arena: &MemoryArena, chunk: u32) -> Result<Mesh<'_>, Error> {
     let row = quads + 1;
 
     let vertices = arena.allocate((row * row).into())?;
-    let place = |cell: u32, step: u16| {
-        (cell as f32 + f32::from(step) / f32::from(quads)) / SIDE as f32 * 2.0 - 1.0
-    };
+    let width = 2.0 / SIDE as f32;
+    let origin = [chunk % SIDE, chunk / SIDE].map(|cell| cell as f32 * width - 1.0);
     for (index, vertex) in (0..).zip(vertices.iter_mut()) {
-        let (x, y) = (place(chunk % SIDE, index % row), place(chunk / SIDE, index / row));
-        *vertex = Vertex([x, y, 0.5 + 0.5 * (7.0 * x).sin() * (5.0 * y + x).cos()]);
+        let [right, up] =
+            [index % row, index / row].map(|step: u16| width * f32::from(step) / f32::from(quads));
+        let (x, y) = (origin[0] + right, origin[1] + up);
+        *vertex = Vertex([right, up, 0.5 + 0.5 * (7.0 * x).sin() * (5.0 * y + x).cos()]);
     }
 
     let indices = arena.allocate((6 * quads * quads).into())?;
@@ -69,5 +74,5 @@ fn mesh_chunk(arena: &MemoryArena, chunk: u32) -> Result<Mesh<'_>, Error> {
         let corner = quad / quads * row + quad % quads;
         triangles.copy_from_slice(&[0, 1, row, row, 1, row + 1].map(|step| corner + step));
     }
-    Ok(Mesh { chunk, vertices, indices })
+    Ok(Mesh { chunk, origin, vertices, indices })
 }

@@ -5,13 +5,20 @@ use std::error::Error;
 use support::headless::Gpu;
 use wgpu_heap::wgpu;
 
-use crate::mesher::{CHUNKS, Vertex};
+use crate::mesher::{CHUNKS, Origin, Vertex};
 use crate::world::World;
 
 const SIZE: u32 = 512;
 const FORMAT: wgpu::TextureFormat = wgpu::TextureFormat::Rgba8Unorm;
 const BYTES_PER_ROW: u32 = 4 * SIZE;
 pub const PIXELS_PER_CHUNK: usize = (SIZE * SIZE / CHUNKS) as usize;
+
+pub struct Frame {
+    /// RGBA, and zero where no chunk is loaded.
+    pub pixels: Vec<u8>,
+    /// How many chunks the heap moved when the frame ended.
+    pub moves: usize,
+}
 
 pub struct Renderer<'gpu> {
     gpu: &'gpu Gpu,
@@ -29,11 +36,18 @@ impl<'gpu> Renderer<'gpu> {
                 module,
                 entry_point: None,
                 compilation_options: Default::default(),
-                buffers: &[Some(wgpu::VertexBufferLayout {
-                    array_stride: size_of::<Vertex>() as u64,
-                    step_mode: wgpu::VertexStepMode::Vertex,
-                    attributes: &wgpu::vertex_attr_array![0 => Float32x3],
-                })],
+                buffers: &[
+                    Some(wgpu::VertexBufferLayout {
+                        array_stride: size_of::<Vertex>() as u64,
+                        step_mode: wgpu::VertexStepMode::Vertex,
+                        attributes: &wgpu::vertex_attr_array![0 => Float32x3],
+                    }),
+                    Some(wgpu::VertexBufferLayout {
+                        array_stride: size_of::<Origin>() as u64,
+                        step_mode: wgpu::VertexStepMode::Instance,
+                        attributes: &wgpu::vertex_attr_array![1 => Float32x2],
+                    }),
+                ],
             },
             fragment: Some(wgpu::FragmentState {
                 module,
@@ -62,8 +76,8 @@ impl<'gpu> Renderer<'gpu> {
         Self { gpu, pipeline, target }
     }
 
-    /// Submits a frame, and returns its RGBA pixels. Where no chunk is loaded they are zero.
-    pub fn draw(&self, world: &mut World) -> Result<Vec<u8>, Box<dyn Error>> {
+    /// Draws a frame, and waits for it.
+    pub fn draw(&self, world: &mut World) -> Result<Frame, Box<dyn Error>> {
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
         let mut pass = encoder.begin_render_pass(&wgpu::RenderPassDescriptor {
             color_attachments: &[Some(wgpu::RenderPassColorAttachment {
@@ -92,10 +106,9 @@ impl<'gpu> Renderer<'gpu> {
         encoder.copy_texture_to_buffer(self.target.as_image_copy(), pixels, self.target.size());
         encoder.map_buffer_on_submit(buffer, wgpu::MapMode::Read, .., Result::unwrap);
 
-        world.heap.flush();
-        self.gpu.queue.submit([encoder.finish()]);
+        let moves = world.finish_frame(encoder.finish())?;
 
         self.gpu.device.poll(wgpu::PollType::wait_indefinitely())?;
-        Ok(buffer.get_mapped_range(..)?.to_vec())
+        Ok(Frame { pixels: buffer.get_mapped_range(..)?.to_vec(), moves })
     }
 }

@@ -6,8 +6,8 @@ struct Surface {
 }
 
 @vertex
-fn place(@location(0) vertex: vec3f) -> Surface {
-    return Surface(vec4f(vertex.xy, 0.0, 1.0), vertex.z);
+fn place(@location(0) vertex: vec3f, @location(1) origin: vec2f) -> Surface {
+    return Surface(vec4f(origin + vertex.xy, 0.0, 1.0), vertex.z);
 }
 
 @fragment

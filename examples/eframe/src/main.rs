@@ -96,7 +96,7 @@ impl CallbackTrait for MeadowPainter {
         pass: &mut wgpu::RenderPass<'static>,
         _: &CallbackResources,
     ) {
-        self.0.lock().draw(pass).expect("every flower is live");
+        self.0.lock().draw(pass).expect("the flowers are in this heap");
     }
 }
 

@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use bytemuck::{Pod, Zeroable};
 use eframe::egui::{Color32, Vec2, ecolor::Hsva, vec2};
 use eframe::egui_wgpu::RenderState;
-use wgpu_heap::{Allocation, Error, Heap, Pool, PoolDescriptor, wgpu};
+use wgpu_heap::{DrawList, DrawListDescriptor, Error, Heap, MeshId, wgpu};
 
 pub const GROUND: Color32 = Color32::from_rgb(14, 28, 20);
 const COLUMNS: usize = 18;
@@ -20,11 +20,11 @@ struct Vertex {
 }
 
 pub struct Meadow {
+    flowers: DrawList,
     pub heap: Heap,
     /// How many moves defragmentation has made.
     pub moves: usize,
-    pool: Pool,
-    cells: Vec<Option<Allocation>>,
+    cells: Vec<Option<MeshId>>,
     pipeline: wgpu::RenderPipeline,
     random: fastrand::Rng,
 }
@@ -32,13 +32,14 @@ pub struct Meadow {
 impl Meadow {
     pub fn new(gpu: &RenderState) -> Result<Self, Error> {
         let mut heap = Heap::new(&gpu.adapter, &gpu.device, &gpu.queue, &Default::default());
-        let pool = heap.create_pool(&PoolDescriptor {
+        let descriptor = DrawListDescriptor {
             label: Some("flowers"),
-            usage: wgpu::BufferUsages::VERTEX,
+            vertex_size: size_of::<Vertex>() as u64,
             ..Default::default()
-        })?;
+        };
+        let flowers = DrawList::new(&mut heap, &descriptor)?;
         let (cells, random) = (vec![None; COLUMNS * ROWS], fastrand::Rng::with_seed(1));
-        Ok(Self { heap, moves: 0, pool, cells, pipeline: pipeline(gpu), random })
+        Ok(Self { flowers, heap, moves: 0, cells, pipeline: pipeline(gpu), random })
     }
 
     /// Clears some cells, and plants a new flower in a share `density` of them.
@@ -46,26 +47,21 @@ impl Meadow {
         for _ in 0..CELLS_PER_FRAME {
             let cell = self.random.usize(..self.cells.len());
             if let Some(old) = self.cells[cell].take() {
-                self.heap.free(old)?;
+                self.flowers.remove(&mut self.heap, old)?;
             }
             if self.random.f32() < density {
-                let vertices = flower(center(cell), &mut self.random);
-                self.cells[cell] = Some(self.heap.allocate_init(self.pool, &vertices)?);
+                let (vertices, indices) = flower(center(cell), &mut self.random);
+                self.cells[cell] =
+                    Some(self.flowers.insert(&mut self.heap, &vertices, &indices, &())?);
             }
         }
         Ok(())
     }
 
-    /// Looks each flower up as it draws it, so a move leaves nothing to patch.
+    /// The list follows the flowers when they move, so there is nothing to patch.
     pub fn draw(&self, pass: &mut wgpu::RenderPass) -> Result<(), Error> {
         pass.set_pipeline(&self.pipeline);
-        for &flower in self.cells.iter().flatten() {
-            let vertices = self.heap.slice(flower)?;
-            pass.set_vertex_buffer(0, vertices);
-            let count = self.heap.locate(flower)?.size / size_of::<Vertex>() as u64;
-            pass.draw(0..count as u32, 0..1);
-        }
-        Ok(())
+        self.flowers.draw(&self.heap, pass)
     }
 
     /// The center of each cell, and whether a flower grows there.
@@ -81,9 +77,10 @@ fn center(cell: usize) -> Vec2 {
     vec2((cell % COLUMNS) as f32 + 0.5, (cell / COLUMNS) as f32 + 0.5) * CELL_SIZE
 }
 
-fn flower(center: Vec2, random: &mut fastrand::Rng) -> Vec<Vertex> {
+/// The vertices and the indices of a fan of triangles around the heart.
+fn flower(center: Vec2, random: &mut fastrand::Rng) -> (Vec<Vertex>, Vec<u32>) {
     let petals = random.u16(3..=9);
-    let triangles = petals * random.u16(16..=96);
+    let triangles = petals * random.u16(24..=144);
     let color = Hsva::new(random.f32(), 0.85, 0.9, 1.0).to_srgba_unmultiplied();
     let heart = Vertex { position: center.into(), color: [255, 240, 190, 255] };
     let rim = |step: u16| {
@@ -91,7 +88,9 @@ fn flower(center: Vec2, random: &mut fastrand::Rng) -> Vec<Vertex> {
         let radius = 0.34 + 0.13 * (f32::from(petals) * angle).cos();
         Vertex { position: (center + radius * Vec2::angled(angle) * CELL_SIZE).into(), color }
     };
-    (0..triangles).flat_map(|step| [heart, rim(step), rim(step + 1)]).collect()
+    let count = u32::from(triangles);
+    let indices = (0..count).flat_map(|step| [count, step, (step + 1) % count]);
+    ((0..triangles).map(rim).chain([heart]).collect(), indices.collect())
 }
 
 fn pipeline(gpu: &RenderState) -> wgpu::RenderPipeline {

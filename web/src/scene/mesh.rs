@@ -13,7 +13,7 @@ pub struct Vertex {
     color: Color,
 }
 
-/// Indices count from the mesh's own first vertex, since WebGL2 has no base vertex.
+/// Indices count from the mesh's own first vertex.
 #[derive(Default)]
 pub struct Mesh {
     pub vertices: Vec<Vertex>,

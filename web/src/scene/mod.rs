@@ -50,10 +50,12 @@ pub struct Scene {
     screen: Screen,
     renderer: Renderer,
     camera: Camera,
-    heap: Heap,
     world: World,
-    /// The fence of the last flush.
-    uploaded: Option<Fence>,
+    heap: Heap,
+    /// The fence of the latest frame.
+    latest: Option<Fence>,
+    /// The fence of the frame before that, which the next one waits for.
+    awaited: Option<Fence>,
     /// The fence of the open pass, while a whole defragmentation runs.
     pass: Option<Fence>,
     wants_process: bool,
@@ -69,7 +71,8 @@ impl Scene {
             world: World::new(&mut heap)?,
             heap,
             screen,
-            uploaded: None,
+            latest: None,
+            awaited: None,
             pass: None,
             wants_process: false,
         })
@@ -87,15 +90,22 @@ impl Scene {
         }
         self.camera.view_distance = settings.view_distance;
         self.world.stream(&mut self.heap, &self.camera)?;
-        self.uploaded = Some(self.heap.flush());
         if let Some(target) = self.screen.acquire(size)? {
-            self.renderer.draw(&self.screen, &target, &self.camera, &self.heap, &self.world)?;
+            let commands = self.renderer.record(
+                &self.screen,
+                &target,
+                &self.camera,
+                &self.heap,
+                &self.world,
+            )?;
+            let fence = self.heap.submit([commands]);
+            self.awaited = self.latest.replace(fence);
             self.screen.queue.present(target.texture);
         }
         self.end_frame(settings)
     }
 
-    /// Each draw looks its meshes up, so nothing has to be patched after a move.
+    /// The draw list follows its meshes, so nothing has to be patched after a move.
     fn end_frame(&mut self, settings: &Settings) -> Result<Vec<Move>> {
         if self.pass.is_none() && std::mem::take(&mut self.wants_process) {
             self.heap.begin_defragmentation(&DefragmentationDescriptor {
@@ -134,7 +144,7 @@ impl Scene {
 
     /// Whether the GPU is at most one frame behind. A browser lets frames queue up without limit.
     pub fn is_ready(&self) -> bool {
-        self.uploaded.as_ref().is_none_or(Fence::is_complete)
+        self.awaited.as_ref().is_none_or(Fence::is_complete)
     }
 
     pub fn tour_stage(&self) -> TourStage {
@@ -146,7 +156,7 @@ impl Scene {
     }
 
     /// The pools, in the order of a snapshot.
-    pub fn pools(&self) -> [Pool; 2] {
-        self.world.pools
+    pub fn pools(&self) -> Vec<Pool> {
+        self.world.list.pools()
     }
 }

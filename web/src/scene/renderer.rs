@@ -80,30 +80,24 @@ impl Renderer {
         Self { land: material("land", &[Some(vertices)]), sky: material("sky", &[]), uniforms }
     }
 
-    pub fn draw(
+    pub fn record(
         &self,
         screen: &Screen,
         target: &Target,
         camera: &Camera,
         heap: &Heap,
         world: &World,
-    ) -> Result<(), Error> {
+    ) -> Result<wgpu::CommandBuffer, Error> {
         let uniforms = camera.uniforms(screen.size());
         screen.queue.write_buffer(&self.uniforms, 0, bytemuck::bytes_of(&uniforms));
         let mut encoder = screen.device.create_command_encoder(&Default::default());
         let mut pass = begin_pass(&mut encoder, target);
         self.land.bind(&mut pass);
-        // Binding each mesh's own slices needs no base vertex, so it works on WebGL2 too.
-        for model in world.visible(camera) {
-            pass.set_vertex_buffer(0, heap.slice(*model.vertices)?);
-            pass.set_index_buffer(heap.slice(*model.indices)?, wgpu::IndexFormat::Uint16);
-            pass.draw_indexed(0..model.index_count, 0, 0..1);
-        }
+        world.list.draw_subset(heap, &mut pass, world.visible(camera))?;
         self.sky.bind(&mut pass);
         pass.draw(0..3, 0..1);
         drop(pass);
-        screen.queue.submit([encoder.finish()]);
-        Ok(())
+        Ok(encoder.finish())
     }
 }
 
