@@ -1,20 +1,30 @@
 //! Keeping the batches in step with the meshes and the heap, and drawing them.
 
-use fixedbitset::FixedBitSet;
-
-use super::batches::Batches;
+use super::batches::{Batches, Place};
+use super::format::Format;
 use super::indirect::IndirectBuffer;
+use super::mesh::Geometry;
 use super::recorder::Recorder;
 use crate::wgpu::util::DrawIndexedIndirectArgs as Arguments;
 use crate::{Heap, PageId, Pool, Result};
+
+/// All that a draw needs to know of one slot of the list, so that it finds that in one place.
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    /// `None` if the slot has no mesh, or one with nothing to draw.
+    geometry: Option<Geometry>,
+    place: Option<Place>,
+    is_stale: bool,
+}
 
 pub(super) struct Draws {
     /// The pool of the meshes.
     pool: Pool,
     /// The pool's epoch when the batches were last brought up to date.
     epoch: u64,
+    slots: Vec<Slot>,
     /// The slots whose mesh has been inserted, replaced or removed since then.
-    stale: FixedBitSet,
+    stale: Vec<u32>,
     batches: Batches,
     /// A device without the indirect draws that the meshes need has none.
     pub indirect: Option<IndirectBuffer>,
@@ -22,42 +32,50 @@ pub(super) struct Draws {
 
 impl Draws {
     pub fn new(pool: Pool, indirect: Option<IndirectBuffer>) -> Self {
-        Self { pool, epoch: 0, stale: FixedBitSet::new(), batches: Batches::default(), indirect }
+        let (slots, stale, batches) = Default::default();
+        Self { pool, epoch: 0, slots, stale, batches, indirect }
     }
 
-    /// Notes that the mesh in a slot has been inserted, replaced or removed.
-    pub fn note(&mut self, slot: usize) {
-        if self.stale.len() <= slot {
-            self.stale.grow((slot + 1).next_power_of_two());
+    /// Notes what a slot has to draw from now on.
+    pub fn note(&mut self, number: usize, geometry: Option<Geometry>) {
+        if self.slots.len() <= number {
+            self.slots.resize(number + 1, Slot::default());
         }
-        self.stale.insert(slot);
+        let slot = &mut self.slots[number];
+        slot.geometry = geometry.filter(|geometry| !geometry.is_empty());
+        if !std::mem::replace(&mut slot.is_stale, true) {
+            self.stale.push(number as u32);
+        }
     }
 
     /// Whether [`catch_up`](Self::catch_up) has nothing to do.
     pub fn is_current(&self, heap: &Heap) -> bool {
         heap.epoch(self.pool) == Ok(self.epoch)
             && self.indirect.as_ref().is_none_or(|indirect| indirect.is_in_use(heap))
-            && self.stale.is_clear()
+            && self.stale.is_empty()
     }
 
-    /// `find` gives the page and the arguments of the mesh in a slot, if there is one to draw.
-    pub fn catch_up(
-        &mut self,
-        heap: &Heap,
-        find: impl Fn(usize) -> Option<(PageId, Arguments)>,
-    ) -> Result<()> {
-        if let Some(moved) = heap.changed_since(self.pool, self.epoch)? {
-            for allocation in moved {
-                self.stale.insert(heap.tag(allocation)? as usize);
+    /// Brings the batches up to date, and the indirect buffer if it is not in use.
+    pub fn catch_up(&mut self, heap: &Heap, format: &Format) -> Result<()> {
+        let mut stale = std::mem::take(&mut self.stale);
+        match heap.changed_since(self.pool, self.epoch)? {
+            Some(moved) => {
+                stale.extend(moved.flat_map(|moved| heap.tag(moved)).map(|tag| tag as u32))
             }
-        } else {
-            self.stale.insert_range(..);
+            None => stale = (0..self.slots.len() as u32).collect(),
         }
-        for slot in self.stale.ones() {
-            self.batches.set(slot, find(slot));
-        }
-        self.stale.clear();
         self.epoch = heap.epoch(self.pool)?;
+
+        // Each step runs over many meshes before the next begins, so that their cache misses overlap.
+        let (mut geometries, mut draws) = (Vec::new(), Vec::new());
+        for numbers in stale.chunks(256) {
+            geometries.extend(numbers.iter().map(|&number| self.slots[number as usize].geometry));
+            draws.extend(geometries.drain(..).map(|geometry| {
+                let (location, arguments) = geometry?.locate(heap, format).ok()?;
+                Some((location.page, arguments))
+            }));
+            numbers.iter().zip(draws.drain(..)).for_each(|(&number, draw)| self.set(number, draw));
+        }
 
         if let Some(indirect) = &mut self.indirect
             && !indirect.is_in_use(heap)
@@ -68,12 +86,29 @@ impl Draws {
         Ok(())
     }
 
+    /// Gives the mesh in a slot its page and arguments, or with `None` takes it out.
+    #[inline]
+    fn set(&mut self, number: u32, draw: Option<(PageId, Arguments)>) {
+        let Self { slots, batches, .. } = self;
+        slots[number as usize].is_stale = false;
+        if let Some(place) = slots[number as usize].place {
+            if draw.is_some_and(|(page, arguments)| batches.overwrite(place, page, arguments)) {
+                return;
+            }
+            if let Some(successor) = batches.remove(place) {
+                slots[successor as usize].place = Some(place);
+            }
+        }
+        slots[number as usize].place =
+            draw.map(|(page, arguments)| batches.insert(page, number, arguments));
+    }
+
     /// Draws each batch indirectly where it can, and otherwise one mesh at a time.
     pub fn record(&self, heap: &Heap, recorder: &mut Recorder) {
-        for (&page, batch) in &self.batches.by_page {
+        for batch in self.batches.iter() {
             // A page that has meshes is gone only if WebGPU has failed to create it.
-            let Ok(buffer) = heap.buffer(page) else { continue };
-            recorder.bind_page(page, buffer);
+            let Ok(buffer) = heap.buffer(batch.page) else { continue };
+            recorder.bind_page(batch.page, buffer);
             match self.indirect.as_ref().and_then(|indirect| indirect.find(heap, batch)) {
                 Some((buffer, offset)) => {
                     let count = batch.arguments.len() as u32;

@@ -61,7 +61,7 @@ impl IndirectBuffer {
         self.end.get_or_insert_with(|| lay_out(batches));
 
         let mut writes = Vec::new();
-        for batch in batches.by_page.values() {
+        for batch in batches.iter() {
             for_each_run(batch, |run| {
                 let offset = (batch.room.start + run.start) as u64 * ENTRY_BYTES;
                 writes.push((offset, &batch.arguments[run]));
@@ -69,7 +69,7 @@ impl IndirectBuffer {
         }
         if !writes.is_empty() {
             heap.write_now(allocation, &writes)?;
-            batches.by_page.values_mut().for_each(|batch| batch.changed.clear());
+            batches.iter_mut().for_each(|batch| batch.changed.clear());
         }
         Ok(())
     }
@@ -77,7 +77,7 @@ impl IndirectBuffer {
     /// Moves each batch that has outgrown its room to the unused entries from `end` on. Returns the
     /// new end, or `None` if there are too few of them.
     fn make_room(&self, batches: &mut Batches, mut end: usize) -> Option<usize> {
-        for batch in batches.by_page.values_mut() {
+        for batch in batches.iter_mut() {
             let count = batch.arguments.len();
             if count > batch.room.len() {
                 let size =
@@ -103,7 +103,7 @@ impl IndirectBuffer {
 
 /// Gives every batch new room, with a quarter to spare, and returns the end of the last.
 fn lay_out(batches: &mut Batches) -> usize {
-    batches.by_page.values_mut().fold(0, |start, batch| {
+    batches.iter_mut().fold(0, |start, batch| {
         let end = start + batch.arguments.len() * 5 / 4;
         batch.move_to(start..end);
         end

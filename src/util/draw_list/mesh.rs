@@ -22,6 +22,13 @@ pub(super) struct Mesh {
     shape: Shape,
 }
 
+/// What it takes to work out the arguments of a mesh whose parts are in one allocation.
+#[derive(Clone, Copy)]
+pub(super) struct Geometry {
+    allocation: Allocation,
+    shape: Shape,
+}
+
 impl Mesh {
     /// Uploads all of the parts, or none.
     pub fn new(
@@ -66,28 +73,13 @@ impl Mesh {
         has_failed(heap, *self.geometry)
     }
 
-    /// Where it is, and the arguments that draw it with that whole page bound.
-    #[inline]
-    pub fn locate<'heap>(
-        &self,
-        heap: &'heap Heap,
-        format: &Format,
-    ) -> Result<(Location<'heap>, Arguments)> {
-        let location = heap.locate(*self.geometry)?;
-        let (offset, shape) = (location.offset as u32, self.shape);
-        let arguments = Arguments {
-            index_count: shape.index_count,
-            instance_count: 1,
-            first_index: (offset + shape.index_offset) / format.index_size(),
-            base_vertex: (offset / format.vertex_size) as i32,
-            first_instance: (offset + shape.data_offset).checked_div(format.data_size).unwrap_or(0),
-        };
-        Ok((location, arguments))
+    pub fn geometry(&self) -> Geometry {
+        Geometry { allocation: *self.geometry, shape: self.shape }
     }
 
     /// Draws it, unless its page has failed.
     pub fn draw(&self, heap: &Heap, recorder: &mut Recorder) -> Result<()> {
-        if self.shape.index_count == 0 || self.has_failed(heap) {
+        if self.geometry().is_empty() || self.has_failed(heap) {
             return Ok(());
         }
         if let Some(indices) = &self.indices {
@@ -97,11 +89,36 @@ impl Mesh {
             recorder.bind(vertices, data, heap.slice(**indices)?);
             recorder.pass.draw_indexed(0..self.shape.index_count, 0, 0..1);
         } else {
-            let (location, arguments) = self.locate(heap, recorder.format)?;
+            let (location, arguments) = self.geometry().locate(heap, recorder.format)?;
             recorder.bind_page(location.page, location.buffer);
             recorder.draw(&arguments);
         }
         Ok(())
+    }
+}
+
+impl Geometry {
+    pub fn is_empty(self) -> bool {
+        self.shape.index_count == 0
+    }
+
+    /// Where it is, and the arguments that draw it with that whole page bound.
+    #[inline]
+    pub fn locate<'heap>(
+        self,
+        heap: &'heap Heap,
+        format: &Format,
+    ) -> Result<(Location<'heap>, Arguments)> {
+        let location = heap.locate(self.allocation)?;
+        let (offset, shape) = (location.offset as u32, self.shape);
+        let arguments = Arguments {
+            index_count: shape.index_count,
+            instance_count: 1,
+            first_index: (offset + shape.index_offset) / format.index_size(),
+            base_vertex: (offset / format.vertex_size) as i32,
+            first_instance: (offset + shape.data_offset).checked_div(format.data_size).unwrap_or(0),
+        };
+        Ok((location, arguments))
     }
 }
 

@@ -154,10 +154,11 @@ impl DrawList {
             serial: self.next_serial,
         };
         let mesh = Mesh::new(heap, self.pools, &self.format, &parts, id.slot)?;
-        if let Err(error) = self.note_change(heap, id, self.meshes.len() + 1) {
+        if let Err(error) = self.fit(heap, self.meshes.len() + 1) {
             mesh.free(heap);
             return Err(error);
         }
+        self.draws_mut().note(id.slot, Some(mesh.geometry()));
         self.meshes.insert((id.serial, mesh));
         self.next_serial += 1;
         Ok(id)
@@ -179,9 +180,10 @@ impl DrawList {
         self.get(mesh)?;
         let parts = self.format.check(vertices, indices, data)?;
         let new = Mesh::new(heap, self.pools, &self.format, &parts, mesh.slot)?;
+        self.draws_mut().note(mesh.slot, Some(new.geometry()));
         std::mem::replace(&mut self.meshes[mesh.slot].1, new).free(heap);
         // The list has not grown, so it can do without a new indirect buffer.
-        _ = self.note_change(heap, mesh, self.meshes.len());
+        _ = self.fit(heap, self.meshes.len());
         Ok(())
     }
 
@@ -194,9 +196,10 @@ impl DrawList {
     pub fn remove(&mut self, heap: &mut Heap, mesh: MeshId) -> Result<()> {
         self.check_heap(heap)?;
         self.get(mesh)?;
+        self.draws_mut().note(mesh.slot, None);
         self.meshes.remove(mesh.slot).1.free(heap);
         // If there is no room for a smaller indirect buffer, the old one serves.
-        _ = self.note_change(heap, mesh, self.meshes.len());
+        _ = self.fit(heap, self.meshes.len());
         Ok(())
     }
 
@@ -220,11 +223,7 @@ impl DrawList {
         if !draws.is_current(heap) {
             drop(draws);
             let mut behind = self.draws.write().unwrap_or_else(PoisonError::into_inner);
-            behind.catch_up(heap, |slot| {
-                let (location, arguments) =
-                    self.meshes.get(slot)?.1.locate(heap, &self.format).ok()?;
-                (arguments.index_count > 0).then_some((location.page, arguments))
-            })?;
+            behind.catch_up(heap, &self.format)?;
             draws = RwLockWriteGuard::downgrade(behind);
         }
         draws.record(heap, recorder);
@@ -298,11 +297,13 @@ impl DrawList {
         }
     }
 
-    /// Has the next draw look at a mesh again, and sizes the indirect buffer for `count` meshes.
-    fn note_change(&mut self, heap: &mut Heap, mesh: MeshId, count: usize) -> Result<()> {
-        let draws = self.draws.get_mut().unwrap_or_else(PoisonError::into_inner);
-        draws.note(mesh.slot);
-        draws.indirect.as_mut().map_or(Ok(()), |indirect| indirect.fit(heap, count))
+    fn draws_mut(&mut self) -> &mut Draws {
+        self.draws.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Sizes the indirect buffer, if there is one, for `count` meshes.
+    fn fit(&mut self, heap: &mut Heap, count: usize) -> Result<()> {
+        self.draws_mut().indirect.as_mut().map_or(Ok(()), |indirect| indirect.fit(heap, count))
     }
 }
 

@@ -9,7 +9,7 @@ use scenes::{Geometry, Listed, Rewritten, Scene};
 use wgpu_heap::{DefragmentationDescriptor, DefragmentationStrategy, wgpu};
 
 use crate::bench::Bench;
-use crate::device::Gpu;
+use crate::device::{Backend, Gpu};
 use crate::measure::{Contender, Figure, interleave, timed};
 use crate::report::{Line, Report, Target};
 
@@ -58,7 +58,9 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             let [ours, theirs] = [0, 1].map(|index| Figure::time(samples[index].iter().map(time)));
             Line::new(label(what), ours).versus(PEER, theirs)
         };
-        report.add(line("draw", |times| times.draw).target(Target::AtLeast(10.0)));
+        // On GL the heap has no scatter shader, so each changed entry takes a copy of its own.
+        let target = (gpu.backend != Backend::Gl).then_some(Target::AtLeast(10.0));
+        report.add(line("draw", |times| times.draw).target(target));
         report.add(line("with the replacing and moving", |times| times.frame));
     }
     Ok(())
