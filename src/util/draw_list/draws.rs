@@ -65,6 +65,8 @@ impl Draws {
             None => stale = (0..self.slots.len() as u32).collect(),
         }
         self.epoch = heap.epoch(self.pool)?;
+        // A caller can get at the handles through reports, and may have changed a tag.
+        stale.retain(|&number| (number as usize) < self.slots.len());
 
         // Each step runs over many meshes before the next begins, so that their cache misses overlap.
         let (mut geometries, mut draws) = (Vec::new(), Vec::new());

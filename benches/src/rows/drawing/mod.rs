@@ -10,7 +10,7 @@ use wgpu_heap::{DefragmentationDescriptor, DefragmentationStrategy, wgpu};
 
 use crate::bench::Bench;
 use crate::device::{Backend, Gpu};
-use crate::measure::{Contender, Figure, interleave, timed};
+use crate::measure::{Contender, Figure, interleave};
 use crate::report::{Line, Report, Target};
 
 const PEER: &str = "rewriting all arguments";
@@ -66,6 +66,14 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+/// Runs `work`, and returns the nanoseconds that this thread has spent on it, with its result. A wall
+/// clock would add the times when a software GPU takes the thread's core.
+fn cpu_timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
+    let start = cpu_time::ThreadTime::try_now()?;
+    let result = work()?;
+    Ok((start.try_elapsed()?.as_nanos() as f64, result))
+}
+
 impl Workload<'_> {
     fn play<S: Scene>(self, picture: &Picture, verify: bool) -> Result<Times> {
         let (heap, random) = (&mut self.gpu.heap(), &mut self.bench.random());
@@ -93,7 +101,7 @@ impl Workload<'_> {
         for frame in 0..WARM_FRAMES + self.frames {
             let pixels = Vec::from_iter((0..self.replaced).map(|_| random.usize(..self.meshes)));
             let arrivals = Vec::from_iter(pixels.iter().map(|&pixel| Geometry::new(pixel, random)));
-            let (changes, moves) = timed(|| {
+            let (changes, moves) = cpu_timed(|| {
                 let moves = heap.begin_defragmentation_pass()?.moves().len();
                 for (&pixel, geometry) in pixels.iter().zip(&arrivals) {
                     scene.replace(heap, ids[pixel].1, geometry)?;
@@ -108,7 +116,7 @@ impl Workload<'_> {
 
             let mut encoder = self.gpu.encoder();
             let pass = &mut picture.begin(&mut encoder).forget_lifetime();
-            let (draw, ()) = timed(|| scene.draw(heap, pass))?;
+            let (draw, ()) = cpu_timed(|| scene.draw(heap, pass))?;
             if is_measured {
                 times.draw += draw / self.frames as f64;
                 times.frame += (changes + draw) / self.frames as f64;
