@@ -77,7 +77,7 @@ async fn a_recorded_draw_outlives_its_list(rig: &mut Rig) {
             drop(list);
         }
         heap.submit([encoder.finish()]);
-        assert_eq!(shot.wrong_cells(rig).await, []);
+        assert_eq!(shot.wrong_cells(rig).await, Vec::<usize>::new());
         heap.end_frame();
         assert_eq!(heap.statistics().allocation_count, 0);
     }
