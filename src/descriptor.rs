@@ -62,11 +62,16 @@ pub struct PoolDescriptor<'a> {
     /// The stride of allocations that name none. 0 means none.
     pub stride: u64,
     /// The exact size of every page, a multiple of 4; only a larger allocation then gets a buffer
-    /// of its own. By default, pages grow from 256 KiB to 64 MiB.
+    /// of its own. By default, pages grow from 256 KiB to 64 MiB, or to a 32nd of the budget.
     pub page_size: Option<u64>,
     /// The most pages that the pool may have. With this set, pages are 64 MiB unless `page_size`
-    /// says otherwise. `Some(1)` keeps everything in one buffer, which `resize_pool` can resize.
+    /// says otherwise, or half of the budget that the other such pools leave, if that is less.
+    /// `Some(1)` keeps everything in one buffer, which stays while the pool is empty, and which
+    /// `resize_pool` can resize.
     pub max_pages: Option<u32>,
+    /// The part of the heap's budget that is kept for this pool, and that no other can take. With a
+    /// fixed page size it is rounded up to whole pages. It takes no memory until the pool needs it.
+    pub min_bytes: u64,
     /// Whether a new allocation reads as zeros, which is the default. Without it, an allocation
     /// starts with whatever an earlier one of the pool left there.
     pub zeroed: bool,
@@ -91,6 +96,7 @@ impl Default for PoolDescriptor<'_> {
             stride: 0,
             page_size: None,
             max_pages: None,
+            min_bytes: 0,
             zeroed: true,
             reuse: Reuse::AfterFrame,
             rebinding: Rebinding::Automatic,
@@ -143,8 +149,7 @@ pub struct DefragmentationDescriptor {
     /// No pass copies more bytes than this, so a larger allocation stays where it is.
     ///
     /// 0, the default, sets no limit. `defragment` then paces itself, at about 4 MiB a step. It
-    /// goes beyond that only for one larger allocation, or to swap a page for a smaller one when it
-    /// has released nothing else.
+    /// goes beyond that only for one larger allocation.
     pub max_bytes_to_move: u64,
     /// No pass moves more allocations than this.
     ///

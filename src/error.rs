@@ -16,10 +16,10 @@ pub enum Error {
         limit: u64,
     },
 
-    /// The request needs a new page, and the budget has no room for one.
+    /// The request needs a new page, and the budget has no room for one now.
     #[error(
         "{requested} bytes need a new page, but {reserved} of the budget's {budget} bytes are \
-         reserved; end_frame or defragmentation would recover {reclaimable}, or free something"
+         reserved; {remedy}"
     )]
     OutOfBudget {
         /// The bytes asked for.
@@ -30,16 +30,17 @@ pub enum Error {
         reserved: u64,
         /// Freed bytes of the same pool that the next `end_frame` makes reusable.
         pending: u64,
-        /// The bytes of pages that a default defragmentation would release, or `pending` if that
-        /// is more. A frame's later refusals in a heap of over 4,096 allocations understate it by
-        /// about a page for each pool, so as to stay quick.
+        /// The bytes that `defragment` is sure to recover. It covers the request exactly when the
+        /// remedy is [`Remedy::Later`].
         reclaimable: u64,
+        /// What to do about it.
+        remedy: Remedy,
     },
 
     /// No free range is large enough, and the pool may not have another page.
     #[error(
         "{requested} bytes fit no free range of a pool that is limited to {max_pages} page(s), \
-         with {free} of {capacity} bytes unused; end the frame, defragment, or enlarge the pool"
+         with {free} of {capacity} bytes unused; {remedy}"
     )]
     PoolFull {
         /// The bytes asked for.
@@ -50,6 +51,8 @@ pub enum Error {
         capacity: u64,
         /// The bytes of that which are free or wait for `end_frame`.
         free: u64,
+        /// What to do about it, short of `resize_pool`.
+        remedy: Remedy,
     },
 
     /// The device could not create a buffer.
@@ -185,6 +188,61 @@ pub enum Error {
         /// The bytes asked for.
         requested: usize,
     },
+}
+
+/// What to do about a refused call. [`Error::remedy`] gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// Make the same call again after each `defragment`. The heap makes room for it, and keeps that
+    /// room from other requests, so it will succeed without your freeing anything.
+    Later,
+    /// Free allocations of this many bytes, and then do as for [`Later`](Self::Later). For
+    /// [`Error::PoolFull`] they have to be in that pool.
+    Free {
+        /// This much is enough, whichever allocations you choose. Less often is too.
+        bytes: u64,
+    },
+    /// Neither waiting nor freeing helps. The call or the settings have to change.
+    Never,
+}
+
+impl std::fmt::Display for Remedy {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Later => write!(formatter, "try again after each defragment"),
+            Self::Free { bytes } => {
+                write!(formatter, "free {bytes} bytes, and try again after each defragment")
+            }
+            Self::Never => write!(formatter, "it can never fit with these settings"),
+        }
+    }
+}
+
+impl Error {
+    /// What would make the same call succeed.
+    ///
+    /// ```
+    /// use wgpu_heap::{HeapDescriptor, Remedy, VirtualHeap};
+    ///
+    /// let mut heap = VirtualHeap::new(&HeapDescriptor { budget: Some(8 << 20), ..Default::default() });
+    /// let pool = heap.create_pool(&Default::default())?;
+    /// let first = heap.allocate(pool, 6 << 20)?;
+    /// heap.free(first)?;
+    /// assert_eq!(heap.allocate(pool, 7 << 20).unwrap_err().remedy(), Remedy::Later);
+    ///
+    /// heap.defragment(&Default::default())?;
+    /// heap.allocate(pool, 7 << 20)?;
+    /// # Ok::<(), wgpu_heap::Error>(())
+    /// ```
+    pub fn remedy(&self) -> Remedy {
+        match *self {
+            Self::OutOfBudget { remedy, .. } | Self::PoolFull { remedy, .. } => remedy,
+            Self::WouldBlock { .. } => Remedy::Later,
+            // The device does not say how much it lacks, so this one is only a guess.
+            Self::OutOfMemory { requested } => Remedy::Free { bytes: requested },
+            _ => Remedy::Never,
+        }
+    }
 }
 
 /// Refuses `value` with [`Error::InvalidValue`] unless it is `valid`.

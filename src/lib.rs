@@ -32,8 +32,8 @@ pub use descriptor::{
     AllocationDescriptor, DefragmentationDescriptor, DefragmentationStrategy, HeapDescriptor,
     PoolDescriptor, Rebinding, Reuse,
 };
-pub use error::Error;
 pub(crate) use error::Result;
+pub use error::{Error, Remedy};
 #[cfg(feature = "gpu")]
 pub use gpu::{Fence, Readback};
 #[cfg(feature = "gpu")]

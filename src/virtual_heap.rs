@@ -203,6 +203,18 @@ impl VirtualHeap {
         self.core.dry_run(descriptor, &[])
     }
 
+    /// Changes the budget. `None` removes it.
+    ///
+    /// If the pages exceed a lower budget, no more are added for allocations, and `defragment` works
+    /// towards it. Until it gets there, its own pages are limited by the earlier budget.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooLarge`](crate::Error) if the `min_bytes` of the pools add up to more.
+    pub fn set_budget(&mut self, budget: Option<u64>) -> Result<()> {
+        self.core.set_budget(budget.unwrap_or(u64::MAX))
+    }
+
     /// The totals of the heap.
     pub fn statistics(&self) -> Statistics {
         self.core.statistics()

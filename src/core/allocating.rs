@@ -1,12 +1,11 @@
 //! Allocating: the quick search, then a thorough one, then a new page within the limits.
 
 use super::Core;
-use super::context::Sweep;
-use super::pool::PoolState;
+use super::budget::Refused;
+use super::pool::{PoolState, Sweep};
 use crate::backing::Backing;
 use crate::error::require;
-use crate::layout::{Attributes, Flags, NONE, Page, Request, Role, Shape};
-use crate::planner::Surroundings;
+use crate::layout::{Attributes, EFFORT_OF_A_CALL, Flags, NONE, Page, Request, Role, Shape};
 use crate::policy::PageSizes;
 use crate::span::{WORD, bytes};
 use crate::{Allocation, AllocationDescriptor, Error, Pool, Result};
@@ -51,7 +50,7 @@ impl<B: Backing> Core<B> {
         attributes: Attributes,
     ) -> Result<(u32, u32)> {
         let request = Request { shape, attributes };
-        let index = self.reserve_slowly(id, request)?;
+        let index = self.reserve_slowly(id, request, 0)?;
         Ok((index, self.pools.get_mut(id)?.layout.allocate_reserved(index, request)))
     }
 
@@ -67,16 +66,21 @@ impl<B: Backing> Core<B> {
         Ok(())
     }
 
-    /// Reserves a block for an allocation that needs a new place.
-    pub(super) fn reserve(&mut self, id: Pool, request: Request) -> Result<u32> {
+    /// Reserves a block for an allocation that needs a new place. `room` is how many more words it is
+    /// expected to grow by.
+    pub(super) fn reserve(&mut self, id: Pool, request: Request, room: u32) -> Result<u32> {
         let layout = &mut self.pools.get_mut(id)?.layout;
-        let found =
-            if request.is_dedicated() { None } else { layout.reserve_quickly(request.shape) };
-        found.map_or_else(|| self.reserve_slowly(id, request), Ok)
+        layout.set_effort(EFFORT_OF_A_CALL);
+        let found = match room {
+            _ if request.is_dedicated() => None,
+            0 => layout.reserve_quickly(request.shape),
+            _ => layout.reserve_with_room(request.shape, room),
+        };
+        found.map_or_else(|| self.reserve_slowly(id, request, room), Ok)
     }
 
     /// Reserves a block for a request that the constant-time search could not serve.
-    fn reserve_slowly(&mut self, id: Pool, request: Request) -> Result<u32> {
+    fn reserve_slowly(&mut self, id: Pool, request: Request, room: u32) -> Result<u32> {
         let pool = self.pools.get_mut(id)?;
         if pool.layout.allocation_count() + pool.layout.pending_count() >= MAX_ALLOCATIONS {
             let what = "allocations in a pool";
@@ -85,94 +89,100 @@ impl<B: Backing> Core<B> {
         let is_one_page = pool.policy.sizes.is_one_page();
         let is_allowed = !(request.is_dedicated() && is_one_page);
         require(is_allowed, "dedicated", 1, "be false in a one-page pool")?;
+        pool.layout.set_effort(EFFORT_OF_A_CALL);
         let found = match pool.policy.sizes.role_for(request) {
             Role::Dedicated if is_one_page => None,
             Role::Dedicated => reserve_standby_page(pool, request),
-            _ => pool.reserve_anywhere(request.shape),
+            _ => self.reserve_in_shared_page(id, request.shape)?,
         };
-        match found {
-            Some(index) => Ok(index),
-            None => self.reserve_in_new_page(id, request).or_else(|error| {
-                // The destinations of planned moves are the last thing that may be in the way.
-                let PoolState { layout, planner, .. } = self.pools.get_mut(id)?;
-                if planner.withdraw_plans(layout) {
-                    self.reserve_slowly(id, request)
-                } else {
-                    Err(error)
-                }
-            }),
-        }
+        found.map_or_else(|| self.reserve_in_new_page(id, request, room), Ok)
     }
 
-    pub(super) fn reserve_in_new_page(&mut self, id: Pool, request: Request) -> Result<u32> {
+    fn reserve_in_shared_page(&mut self, id: Pool, shape: Shape) -> Result<Option<u32>> {
+        let pool = self.pools.get_mut(id)?;
+        let demand = self.demands.position(id, shape);
+        // Work for an earlier request is not undone for a later one.
+        let may_reopen = !self.demands.any_needs_work();
+        let mut found = demand.and_then(|position| self.demands.list[position].block.take());
+        found = found.or_else(|| pool.reserve_anywhere(shape, may_reopen));
+        if found.is_none() && pool.layout.release_backlog(EFFORT_OF_A_CALL as usize) > 0 {
+            self.context.list_clears(&mut pool.layout);
+            self.context.backing.submit();
+            found = pool.layout.reserve_thoroughly(shape);
+        }
+        if let Some(position) = demand.filter(|_| found.is_some()) {
+            self.demands.list.remove(position);
+        }
+        Ok(found)
+    }
+
+    pub(super) fn reserve_in_new_page(
+        &mut self,
+        id: Pool,
+        request: Request,
+        room: u32,
+    ) -> Result<u32> {
         let pool = self.pools.get(id)?;
         let (sizes, tail) = (&pool.policy.sizes, pool.layout.rules.tail);
-        let is_one_page = sizes.is_one_page();
-        let (wanted, least) = sizes.next_page(request, pool.layout.usage());
+        let (wanted, least) = sizes.next_page(request, bytes(room), pool.layout.usage());
         let may_grow = sizes.may_grow(least, || {
-            let in_service = |page: &&Page| page.is_in_service();
-            pool.layout.pages().iter().map(|(_, page)| page).filter(in_service).count()
-                - pool.idle_pages().filter(in_service).count()
+            let pages = pool.layout.pages().iter().filter(|(_, page)| page.is_in_service());
+            pages.count() - pool.spare_pages().filter(|page| page.is_in_service()).count()
         });
-        let room = self.room_for(2 * wanted + tail).saturating_sub(tail);
-        if may_grow && least <= room {
-            let size = sizes.share_of(room).clamp(least, wanted);
+        let available = match may_grow {
+            true => self
+                .available(id, request.shape, least + tail, 2 * wanted + tail)?
+                .saturating_sub(tail),
+            false => 0,
+        };
+        let pool = self.pools.get_mut(id)?;
+        if least <= available {
+            let size = pool.policy.sizes.share_of(available).clamp(least, wanted);
             return self.grow(id, size, request).or_else(|error| {
                 // The device may still have room for less, or once the idle pages are gone.
                 let modest = PageSizes::after_failure(size, least);
-                let may_succeed = self.sweep(Sweep::All) > 0 || modest < size;
+                let may_succeed = self.sweep(Sweep::Spare) > 0 || modest < size;
                 if may_succeed { self.grow(id, modest, request) } else { Err(error) }
             });
         }
-
-        let PoolState { layout, policy, .. } = self.pools.get_mut(id)?;
-        let usage = layout.usage();
-        if policy.trigger.note_refusal(request.shape.size, usage) {
-            layout.note_edit();
+        // The destinations of planned moves are the last thing that may be in the way.
+        if !self.demands.any_needs_work() && pool.planner.withdraw_plans(&mut pool.layout) {
+            return self.reserve_slowly(id, request, room);
         }
-        let requested = request.size();
-        let Some(max_pages) = policy.sizes.max_pages.filter(|_| !may_grow) else {
-            return Err(self.out_of_budget(id, requested));
-        };
-        let capacity = policy.sizes.fixed.filter(|_| is_one_page).unwrap_or(usage.capacity * WORD);
-        let free = capacity.saturating_sub((usage.capacity - usage.unused()) * WORD);
-        Err(Error::PoolFull { requested, max_pages, capacity, free })
+        let can_share = pool.policy.sizes.role_for(request) != Role::Dedicated;
+        let page = may_grow.then_some(least + tail);
+        Err(self.refuse(Refused {
+            pool: id,
+            shape: request.shape,
+            requested: request.size(),
+            page,
+            can_share,
+        }))
     }
 
     /// Adds a page of `size` bytes, and reserves its start.
     fn grow(&mut self, id: Pool, size: u64, request: Request) -> Result<u32> {
-        self.make_room(size + self.layout(id)?.rules.tail);
-        let PoolState { layout, policy, .. } = self.pools.get_mut(id)?;
-        let role = policy.sizes.role_for(request);
-        // The pool's idle pages are too small for what it is now asked for.
-        if role == Role::Open || policy.sizes.max_pages.is_some() {
-            self.context.sweep(layout, Sweep::All);
+        self.make_room(id, size + self.layout(id)?.rules.tail)?;
+        let pool = self.pools.get_mut(id)?;
+        let is_dedicated = pool.policy.sizes.role_for(request) == Role::Dedicated;
+        let used = pool.layout.usage().used + u64::from(request.shape.size);
+        if !is_dedicated {
+            pool.policy.retention.note_growth(size / WORD, used, self.context.frame);
         }
-        let page = self.context.create_page(layout, size, role)?;
-        if role == Role::Open {
-            policy.sizes.note_growth(layout.usage());
-            policy.trigger.note_growth(size / WORD, layout.usage(), self.context.frame);
+        // The idle pages did not suit this request. A cautious pool keeps the large ones for others.
+        pool.sweep_where(&mut self.context, |policy, page, _, _| {
+            let is_kept =
+                is_dedicated || page.role == Role::Large && policy.retention.is_cautious();
+            policy.sizes.max_pages.is_some() || !is_kept
+        });
+        let role = if is_dedicated { Role::Dedicated } else { pool.policy.sizes.role_of(size) };
+        let page = self.context.create_page(&mut pool.layout, size, role)?;
+        if !is_dedicated {
+            pool.policy.sizes.note_growth(pool.layout.usage());
         }
-        Ok(layout.reserve_at_end(page, request.shape))
-    }
-
-    /// How much of a page of `size` bytes the budget allows once the idle pages are gone.
-    pub(super) fn room_for(&self, size: u64) -> u64 {
-        let mut unused = self.pools.iter().flat_map(PoolState::idle_pages);
-        let mut room = self.context.headroom();
-        while room < size
-            && let Some(page) = unused.next()
-        {
-            room += bytes(page.size);
-        }
-        room.min(size)
-    }
-
-    /// Destroys the idle pages if the budget needs that for a new page of `size` bytes.
-    pub(super) fn make_room(&mut self, size: u64) {
-        if size > self.context.headroom() {
-            self.sweep(Sweep::All);
-        }
+        let index = pool.layout.reserve_at_end(page, request.shape);
+        self.forget_demands(|demand| (demand.pool, demand.shape) == (id, request.shape));
+        Ok(index)
     }
 }
 

@@ -5,7 +5,7 @@ use crate::backing::Backing;
 use crate::layout::{Flags, Layout, Page, Relocation, Role};
 use crate::planner::Surroundings;
 use crate::span::{WORD, bytes};
-use crate::{FrameReport, Move, Result, policy};
+use crate::{FrameReport, Move, Result};
 
 /// What becomes of the contents of an allocation whose place or size has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,17 +20,13 @@ pub(super) enum Contents {
     Replaced,
 }
 
-/// Which of a pool's idle pages to destroy.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sweep {
-    /// Those that the policy has kept for long enough.
-    Expired,
-    All,
-}
-
 pub(super) struct Context<B> {
     pub backing: B,
     pub budget: u64,
+    /// The budget for the planner's own pages. It is higher while a lowered budget is exceeded.
+    pub ceiling: u64,
+    /// What the pools' `min_bytes` keep of the budget, beyond the pages that those pools have.
+    pub withheld: u64,
     /// The bytes of all pages.
     pub reserved: u64,
     /// The bytes of all pages that defragmentation ever created.
@@ -49,6 +45,8 @@ impl<B: Backing> Context<B> {
         Self {
             backing,
             budget,
+            ceiling: budget,
+            withheld: 0,
             reserved: 0,
             created_by_planner: 0,
             frame: 0,
@@ -102,35 +100,20 @@ impl<B: Backing> Context<B> {
     /// Adds a page of `size` bytes, and returns its slot. If the backing fails, nothing changes.
     pub fn create_page(&mut self, layout: &mut Layout, size: u64, role: Role) -> Result<u32> {
         let size_with_tail = size + layout.rules.tail;
-        assert!(size_with_tail <= self.headroom());
+        assert!(size_with_tail <= self.headroom(layout));
         let buffer = self.backing.create_page(layout.id, size_with_tail)?;
         layout.epoch += 1;
         self.reserved += size_with_tail;
         if !self.is_dry_run {
             log::debug!("pool {:?}: created a page of {size} bytes", layout.name());
         }
+        self.withheld -= unused_minimum(layout).min(size_with_tail);
         Ok(layout.add_page((size / WORD) as u32, role, buffer))
-    }
-
-    /// Notes that no recorded command uses a pool's empty pages, as a frame has just ended.
-    pub fn mark_idle(&self, layout: &mut Layout) {
-        // The time starts afresh for a page that is not ready, so a retried `resize` still finds it.
-        layout.mark_idle(self.frame, |page| !self.is_ready(page.buffer));
-    }
-
-    /// Destroys empty pages that no recorded command uses.
-    #[inline]
-    pub fn sweep(&mut self, layout: &mut Layout, sweep: Sweep) {
-        let now = self.frame;
-        self.destroy_empty_pages(layout, |page| {
-            let is_due = |since| sweep == Sweep::All || policy::has_expired(page, now - since);
-            page.idle_since.is_some_and(is_due)
-        });
     }
 
     /// Destroys the empty pages that are `chosen`.
     pub fn destroy_empty_pages(&mut self, layout: &mut Layout, chosen: impl Fn(&Page) -> bool) {
-        let before = layout.pages().len();
+        let (before, minimum) = (layout.pages().len(), unused_minimum(layout));
         layout.remove_empty_pages(|layout, slot| {
             let page = &layout.pages()[slot];
             let is_chosen = chosen(page);
@@ -146,7 +129,16 @@ impl<B: Backing> Context<B> {
             is_chosen
         });
         layout.epoch += (before - layout.pages().len()) as u64;
+        self.withheld += unused_minimum(layout) - minimum;
+        if self.reserved <= self.budget {
+            self.ceiling = self.budget;
+        }
     }
+}
+
+/// The part of a pool's `min_bytes` that it has no pages for.
+pub(super) fn unused_minimum(layout: &Layout) -> u64 {
+    layout.rules.min_bytes.saturating_sub(layout.reserved_bytes())
 }
 
 impl<B: Backing> Surroundings for Context<B> {
@@ -159,12 +151,15 @@ impl<B: Backing> Surroundings for Context<B> {
         self.changes.moves.reserve(count);
     }
 
-    fn headroom(&self) -> u64 {
-        self.budget - self.reserved
+    fn headroom(&self, layout: &Layout) -> u64 {
+        let usable = self.ceiling.saturating_sub(self.reserved);
+        usable
+            .saturating_sub(self.withheld - unused_minimum(layout))
+            .max(usable.min(unused_minimum(layout)))
     }
 
-    fn add_smaller_page(&mut self, layout: &mut Layout, size: u64) -> Result<u32> {
-        self.create_page(layout, size, Role::Open)
+    fn add_smaller_page(&mut self, layout: &mut Layout, size: u64, role: Role) -> Result<u32> {
+        self.create_page(layout, size, role)
             .inspect(|_| self.created_by_planner += size + layout.rules.tail)
     }
 

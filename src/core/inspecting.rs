@@ -57,19 +57,22 @@ impl<B: Backing> Core<B> {
     pub fn check(&self) {
         self.pools.iter().for_each(PoolState::check);
         assert_eq!(self.statistics().reserved_bytes, self.context.reserved);
-        assert!(self.context.reserved <= self.context.budget, "over budget");
+        assert!(self.context.reserved <= self.context.ceiling, "over budget");
+        let minimums = self.pools.iter().map(|pool| super::context::unused_minimum(&pool.layout));
+        assert_eq!(self.context.withheld, minimums.sum::<u64>());
     }
 }
 
 fn totals<'a>(pools: impl IntoIterator<Item = &'a PoolState>) -> Statistics {
     let mut total = Statistics::default();
-    for pool @ PoolState { layout, .. } in pools {
+    for PoolState { layout, .. } in pools {
         let usage = layout.usage();
         total.allocation_count += layout.allocation_count();
         total.page_count += layout.pages().len() as u64;
-        total.reserved_bytes += pool.reserved_bytes();
+        total.reserved_bytes += layout.reserved_bytes();
         total.live_bytes += layout.live_bytes();
-        total.padding_bytes += pool.reserved_bytes() - usage.unused() * WORD - layout.live_bytes();
+        total.padding_bytes +=
+            layout.reserved_bytes() - usage.unused() * WORD - layout.live_bytes();
         total.pending_bytes += usage.pending * WORD;
         total.free_bytes += (usage.unused() - usage.pending) * WORD;
     }

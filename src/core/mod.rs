@@ -4,10 +4,11 @@
 //! [`VirtualHeap`](crate::VirtualHeap) is one that is backed by nothing.
 
 mod allocating;
+mod budget;
 mod changes;
 mod context;
-mod defragmenting;
 mod inspecting;
+mod passes;
 mod pool;
 mod pools;
 mod process;
@@ -18,9 +19,10 @@ mod table_calls;
 mod table_upkeep;
 #[cfg_attr(not(feature = "gpu"), expect(dead_code, reason = "only `Heap` makes tables"))]
 mod tables;
+mod upkeep;
 
-use context::{Context, Sweep};
-use pool::PoolState;
+use context::{Context, unused_minimum};
+use pool::{PoolState, Sweep};
 use pools::Pools;
 use process::Process;
 use resized::Resized;
@@ -29,6 +31,7 @@ use tables::Tables;
 
 use crate::backing::{Backing, PageLimits};
 use crate::layout::{Flags, Layout};
+use crate::policy::{Demands, ReleasePace};
 use crate::{
     Allocation, Error, FrameReport, HeapDescriptor, MoveReport, Pool, PoolDescriptor, Result,
 };
@@ -41,8 +44,8 @@ pub(crate) struct Core<B> {
     /// The pools that were destroyed in this frame, with the pages that recorded commands may use.
     destroyed: Vec<Box<PoolState>>,
     resized: Resized,
-    /// What the last refusal found that defragmentation would release.
-    releasable: Option<defragmenting::Releasable>,
+    demands: Demands,
+    release_pace: ReleasePace,
 }
 
 impl<B: Backing> Core<B> {
@@ -58,7 +61,8 @@ impl<B: Backing> Core<B> {
             tables: Tables::default(),
             destroyed: Vec::new(),
             resized: Resized::default(),
-            releasable: None,
+            demands: Demands::default(),
+            release_pace: ReleasePace::default(),
         }
     }
 
@@ -68,7 +72,19 @@ impl<B: Backing> Core<B> {
     }
 
     pub fn create_pool(&mut self, descriptor: &PoolDescriptor, limits: PageLimits) -> Result<Pool> {
-        self.pools.insert(|id| PoolState::new(id, descriptor, limits, self.context.budget))
+        let budget = self.context.budget;
+        let claim = |pool: &PoolState| pool.policy.sizes.max_pages.and(pool.policy.sizes.fixed);
+        let claimed: u64 = self.pools.iter().filter_map(claim).sum();
+        let id = self.pools.insert(|id| {
+            PoolState::new(id, descriptor, limits, budget, budget.saturating_sub(claimed))
+        })?;
+        let minimum = self.layout(id)?.rules.min_bytes;
+        if minimum > 0 {
+            self.check_minimums(budget.min(u64::MAX / 2))
+                .inspect_err(|_| _ = self.pools.remove(id))?;
+        }
+        self.context.withheld += minimum;
+        Ok(id)
     }
 
     pub fn destroy_pool(&mut self, id: Pool) -> Result<FrameReport> {
@@ -81,14 +97,16 @@ impl<B: Backing> Core<B> {
 
     /// Makes a pool's handle stale now. The pages that recorded commands may use go when the frame ends.
     fn remove_pool(&mut self, id: Pool) -> Result<()> {
+        self.forget_demands(|demand| demand.pool == id);
         let mut pool = self.pools.remove(id)?;
+        self.context.withheld -= unused_minimum(&pool.layout);
+        (pool.layout.rules.min_bytes, pool.policy.sizes.max_pages) = (0, None);
         pool.planner.stop(&mut pool.layout);
-        self.context.sweep(&mut pool.layout, Sweep::All);
+        pool.sweep(&mut self.context, Sweep::All);
         self.context.changes.forget_log(&pool.layout);
         if pool.layout.pages().len() > 0 || !pool.layout.freed_from_tables.is_empty() {
             self.destroyed.push(pool);
         }
-        self.releasable = None;
         Ok(())
     }
 
@@ -118,17 +136,22 @@ impl<B: Backing> Core<B> {
     }
 
     pub fn end_frame(&mut self) -> FrameReport {
-        self.close_frame();
+        self.close_frame(usize::MAX);
+        let frame = self.context.frame;
+        // Without `defragment`, no room is made for what was refused, so none is held for long.
+        self.forget_demands(|demand| demand.has_lapsed(frame, frame));
         std::mem::take(&mut self.context.report)
     }
 
     /// The one frame routine. The caller has submitted every command that it recorded.
-    fn close_frame(&mut self) {
+    ///
+    /// Up to `quota` freed ranges become reusable, and the others wait for later calls.
+    fn close_frame(&mut self, mut quota: usize) {
         self.remove_failed_pages();
         self.context.frame += 1;
         self.context.report.late_bytes += self.context.backing.waiting_bytes();
         for pool in self.pools.iter_mut() {
-            pool.end_frame(&mut self.context, self.process.is_running());
+            pool.end_frame(&mut self.context, &mut quota, self.process.is_running());
         }
         if B::HAS_CONTENTS {
             self.end_frame_of_tables();
@@ -137,7 +160,8 @@ impl<B: Backing> Core<B> {
         // This submits the waiting writes, and then the clears, before any range is reused.
         self.context.backing.end_frame(self.context.frame);
         for mut pool in self.destroyed.drain(..) {
-            pool.layout.release_pending();
+            pool.layout.end_use_of_pending();
+            pool.layout.release_backlog(usize::MAX);
             self.context.destroy_empty_pages(&mut pool.layout, |_| true);
         }
         self.release_expired_pages();
@@ -158,14 +182,20 @@ impl<B: Backing> Core<B> {
 
     /// Destroys the idle pages and the idle working memory. Returns the size of those pages.
     pub fn trim(&mut self) -> u64 {
+        self.forget_demands(|demand| demand.block.is_some());
+        for pool in self.pools.iter_mut().filter(|pool| pool.layout.backlog_count() > 0) {
+            pool.release_whole_backlog(&mut self.context);
+        }
         self.context.backing.trim();
-        self.sweep(Sweep::All)
+        let released = self.sweep(Sweep::All);
+        self.pools.iter_mut().for_each(|pool| pool.layout.trim_records());
+        released
     }
 
     /// Destroys idle pages in all pools, and returns their size in bytes.
     fn sweep(&mut self, sweep: Sweep) -> u64 {
         let before = self.context.reserved;
-        self.pools.iter_mut().for_each(|pool| self.context.sweep(&mut pool.layout, sweep));
+        self.pools.iter_mut().for_each(|pool| pool.sweep(&mut self.context, sweep));
         before - self.context.reserved
     }
 
@@ -173,10 +203,12 @@ impl<B: Backing> Core<B> {
     pub fn remove_failed_pages(&mut self) {
         let failed = self.context.backing.take_failed_pages();
         for &buffer in &failed {
+            self.forget_demands(|_| true);
             for PoolState { layout, planner, .. } in self.pools.iter_mut() {
                 if let Some(page) = layout.pages().find(|page| page.buffer == buffer) {
                     planner.withdraw_plans(layout);
                     layout.fail_page(page, &mut self.context.report.failed_allocations);
+                    self.context.list_clears(layout);
                     self.context.destroy_empty_pages(layout, |page| page.buffer == buffer);
                 }
             }

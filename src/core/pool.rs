@@ -2,19 +2,31 @@
 
 use super::context::Context;
 use crate::backing::{Backing, PageLimits};
-use crate::layout::{Layout, Page, Role, Rules, Shape};
+use crate::layout::{Layout, Page, Role, Rules, Sample, Shape, Usage};
 use crate::planner::{Pass, Planner, Surroundings};
-use crate::policy::{PATIENCE_FRAMES, PageSizes, Policy, Trigger};
-use crate::span::WORD;
-use crate::{Leftover, LeftoverReason, Pool, PoolDescriptor, Result};
+use crate::policy::{Goal, PATIENCE_FRAMES, PageSizes, Policy, PoolOutlook, Rest, Retention};
+use crate::span::{WORD, bytes};
+use crate::{DefragmentationStrategy, Leftover, LeftoverReason, Pool, PoolDescriptor, Result};
+
+/// Which of a pool's idle pages to destroy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sweep {
+    /// Those that the policy has kept for long enough.
+    Expired,
+    /// Those that the pool can do without.
+    Spare,
+    All,
+}
 
 #[derive(Clone)]
 pub(super) struct PoolState {
     pub layout: Layout,
     pub planner: Planner,
     pub policy: Policy,
+    /// What the allocations were like, and the pool's count of changes at the time.
+    sample: (Sample, u64),
     /// The last frame in which the planner was given a pass.
-    last_pass: u64,
+    pub last_pass: u64,
     /// Whether the log has said that bound allocations keep memory from coming back.
     has_warned: bool,
     /// The running total of freed bytes when the last frame ended.
@@ -22,73 +34,256 @@ pub(super) struct PoolState {
 }
 
 impl PoolState {
-    pub fn new(id: Pool, pool: &PoolDescriptor, limits: PageLimits, budget: u64) -> Result<Self> {
-        let rules = Rules::new(pool, limits.default_alignment, limits.max_size.min(budget))?;
-        let sizes = PageSizes::new(pool, &rules, limits.padded)?;
+    /// `unclaimed` is the part of the budget that pools with a page limit have not been sized for.
+    pub fn new(
+        id: Pool,
+        pool: &PoolDescriptor,
+        limits: PageLimits,
+        budget: u64,
+        unclaimed: u64,
+    ) -> Result<Self> {
+        let mut rules = Rules::new(pool, limits.default_alignment, limits.max_size, budget)?;
+        let sizes = PageSizes::new(pool, &rules, limits.padded, budget, unclaimed)?;
+        let unit = sizes.fixed.map_or(1, |size| size + rules.tail);
+        rules.min_bytes = rules.min_bytes.checked_next_multiple_of(unit).unwrap_or(u64::MAX);
         Ok(Self {
             layout: Layout::new(id, pool.label, rules),
             planner: Planner::default(),
-            policy: Policy { sizes, trigger: Trigger::default() },
+            policy: Policy { sizes, retention: Retention::default(), rest: Rest::default() },
+            sample: Default::default(),
             last_pass: 0,
             has_warned: false,
             freed_before: 0,
         })
     }
 
-    /// The empty pages that no recorded command uses.
-    pub fn idle_pages(&self) -> impl Iterator<Item = &Page> {
-        self.layout.empty_pages().map(|(_, page)| page).filter(|page| page.idle_since.is_some())
+    /// The words of the live allocations.
+    fn used(&self) -> u64 {
+        let usage = self.layout.usage();
+        usage.capacity - usage.unused()
     }
 
-    /// Reserves a block if any free range of the pool fits, and reopens a closed page if need be.
-    pub fn reserve_anywhere(&mut self, shape: Shape) -> Option<u32> {
+    /// The empty pages that no recorded command uses, and that the pool can do without.
+    pub fn spare_pages(&self) -> impl Iterator<Item = &Page> {
+        let empty = self.layout.empty_pages().map(|(_, page)| page);
+        empty.filter(|page| page.idle_since.is_some() && !self.policy.sizes.keeps(page))
+    }
+
+    /// Reserves a block in a page that exists. `may_reopen` allows one that is being emptied.
+    pub fn reserve_anywhere(&mut self, shape: Shape, may_reopen: bool) -> Option<u32> {
         loop {
             if let Some(index) = self.layout.reserve_thoroughly(shape) {
                 return Some(index);
             }
-            if !self.planner.reopen_a_page(&mut self.layout, shape.size) {
-                let fits = |page: &Page| page.role == Role::Closed && page.size >= shape.size;
-                let (slot, _) = self.layout.empty_pages().find(|(_, page)| fits(page))?;
-                self.layout.set_role(slot, Role::Open);
+            if !(may_reopen
+                && self.layout.effort() > 0
+                && self.planner.reopen_a_page(&mut self.layout, shape.size))
+            {
+                return self.reserve_empty_page(shape);
             }
         }
     }
 
-    /// Makes the ranges that were freed in this frame reusable.
+    /// Reserves the start of the smallest empty page that suits a request but is in no search.
+    fn reserve_empty_page(&mut self, shape: Shape) -> Option<u32> {
+        let Policy { sizes, retention, .. } = &self.policy;
+        let suits = |page: &Page| match page.role {
+            Role::Large => sizes.suits(page, shape.size, retention.is_cautious()),
+            _ => false,
+        };
+        let pages = self.layout.empty_pages().filter(|(_, page)| suits(page));
+        let (slot, page) = pages.min_by_key(|(_, page)| page.size)?;
+        let role = sizes.role_of(bytes(page.size));
+        self.layout.set_effort(self.layout.effort().max(16));
+        self.layout.set_role(slot, role);
+        self.layout.reserve_in(self.layout.last_block_of(slot), shape)
+    }
+
+    /// Notes the end of a frame, and makes up to `quota` of its freed ranges reusable.
     #[inline]
-    pub fn end_frame(&mut self, context: &mut Context<impl Backing>, in_process: bool) {
-        self.policy.trigger.note_frame(self.layout.usage());
-        if !in_process && self.planner.has_job() && context.frame - self.last_pass > PATIENCE_FRAMES
+    pub fn end_frame(
+        &mut self,
+        context: &mut Context<impl Backing>,
+        quota: &mut usize,
+        in_process: bool,
+    ) {
+        let peak = self.layout.end_use_of_pending();
+        let usage = self.layout.usage();
+        self.policy.retention.note_frame(usage, peak, context.frame);
+        self.freed_before = usage.freed_bytes;
+        if !in_process
+            && self.planner.has_job()
+            && context.frame - self.last_pass > PATIENCE_FRAMES
+            && self.layout.backlog_count() == 0
         {
+            self.layout.set_effort(u32::MAX);
             self.planner.stop(&mut self.layout);
         }
-        self.freed_before = self.layout.usage().freed_bytes;
-        self.layout.release_pending();
-        context.list_clears(&mut self.layout);
-        context.mark_idle(&mut self.layout);
+        if self.layout.backlog_count() > 0 {
+            *quota -= self.layout.release_backlog(*quota);
+            self.last_pass =
+                self.last_pass.max(if self.layout.backlog_count() > 0 { context.frame } else { 0 });
+            context.list_clears(&mut self.layout);
+        }
+        self.mark_idle(context);
     }
 
-    pub fn is_worth_a_job(&self, context: &Context<impl Backing>) -> bool {
-        let unblocked = self.planner.is_unblocked_by(context.headroom());
-        self.policy.trigger.is_worth_a_job(self.layout.usage(), context.frame, unblocked)
+    /// Makes reusable all the ranges that earlier frames freed. The pages that this empties are idle.
+    pub fn release_whole_backlog(&mut self, context: &mut Context<impl Backing>) {
+        self.layout.release_backlog(usize::MAX);
+        context.list_clears(&mut self.layout);
+        context.backing.submit();
+        // Only a pool that reuses ranges at once has pages that were emptied in this very frame, and
+        // it never has a backlog.
+        self.mark_idle(context);
     }
 
-    /// Does one pass's worth of the pool's job, if it has one.
-    pub fn advance_job(&mut self, pass: &mut Pass, context: &mut Context<impl Backing>) {
-        self.last_pass = context.frame;
-        let finished = self.planner.advance(&mut self.layout, &mut self.policy, pass, context);
-        context.list_clears(&mut self.layout);
-        context.mark_idle(&mut self.layout);
-        if let Some(start_capacity) = finished {
-            let usage = self.layout.usage();
-            self.policy.trigger.note_finished_job(start_capacity, usage, context.frame);
+    /// Notes that no recorded command uses the empty pages, as a frame has just ended.
+    #[inline]
+    fn mark_idle(&mut self, context: &Context<impl Backing>) {
+        let sizes = &self.policy.sizes;
+        // The time starts afresh for a page that is not ready, so a retried `resize` still finds it.
+        self.layout.mark_idle(
+            context.frame,
+            |page| !context.is_ready(page.buffer),
+            |page| sizes.is_large(page),
+        );
+    }
+
+    /// Destroys empty pages that no recorded command uses.
+    #[inline]
+    pub fn sweep(&mut self, context: &mut Context<impl Backing>, sweep: Sweep) {
+        if self.layout.has_emptied_pages() {
+            self.sweep_where(context, |policy, page, frames, usage| match sweep {
+                Sweep::All => true,
+                _ if policy.sizes.keeps(page) => false,
+                Sweep::Spare => true,
+                Sweep::Expired => policy.retention.has_expired(page, frames, usage),
+            });
         }
     }
 
-    /// The size of the pool's buffers in bytes.
-    pub fn reserved_bytes(&self) -> u64 {
-        self.layout.usage().capacity * WORD
-            + self.layout.pages().len() as u64 * self.layout.rules.tail
+    /// Destroys the idle pages that are `chosen`, given for how many frames they have been idle.
+    pub fn sweep_where(
+        &mut self,
+        context: &mut Context<impl Backing>,
+        chosen: impl Fn(&Policy, &Page, u64, Usage) -> bool,
+    ) {
+        let (usage, now) = (self.layout.usage(), context.frame);
+        context.destroy_empty_pages(&mut self.layout, |page| {
+            page.idle_since.is_some_and(|since| chosen(&self.policy, page, now - since, usage))
+        });
+        if self.layout.usage().capacity < usage.capacity {
+            self.policy.retention.note_release(self.used(), now);
+        }
+    }
+
+    /// What the allocations are like. That is looked at again once many have changed, if the `effort`
+    /// allows.
+    pub fn sample(&mut self, effort: &mut u32) -> Sample {
+        let changes = self.layout.usage().changes;
+        if *effort > 0 && changes.abs_diff(self.sample.1) > self.layout.allocation_count() / 8 {
+            self.layout.set_effort(*effort);
+            self.sample = (Sample::of(&mut self.layout), changes);
+            *effort = self.layout.effort();
+        }
+        self.sample.0
+    }
+
+    /// The words that alignment would leave between the allocations if they were packed.
+    fn gaps(&self) -> u64 {
+        ((self.sample.0.gap * self.layout.allocation_count() as f64) as u64)
+            .min(self.layout.usage().unused())
+    }
+
+    pub fn outlook(&mut self, context: &Context<impl Backing>, effort: &mut u32) -> PoolOutlook {
+        let sample = self.sample(effort);
+        let is_stuck = self.policy.rest.is_resting(
+            self.layout.usage(),
+            context.headroom(&self.layout),
+            context.frame,
+            true,
+        );
+        PoolOutlook::new(&self.layout, &self.policy.sizes, sample, is_stuck)
+    }
+
+    /// What to shrink to, if the pool keeps more than it may or is already being shrunk.
+    #[inline]
+    pub fn shrink_goal(
+        &mut self,
+        context: &Context<impl Backing>,
+        pass: &mut Pass,
+    ) -> Option<Goal> {
+        let (usage, used) = (self.layout.usage(), self.used());
+        let is_excessive = |pool: &Self, capacity: u64| {
+            let capacity = capacity.saturating_sub(pool.policy.sizes.smallest() / WORD);
+            pool.policy.retention.is_excessive(capacity, used, pool.gaps(), context.frame)
+        };
+        if !self.planner.has_job() {
+            if used == 0
+                || !is_excessive(self, usage.capacity)
+                || self.policy.rest.is_resting(
+                    usage,
+                    context.headroom(&self.layout),
+                    context.frame,
+                    false,
+                )
+            {
+                return None;
+            }
+            // Empty pages go by themselves, when their time is up.
+            let empty: u64 = self.layout.empty_pages().map(|(_, page)| u64::from(page.size)).sum();
+            self.sample(&mut pass.effort);
+            if !is_excessive(self, usage.capacity - empty) {
+                return None;
+            }
+        }
+        let (capacity, spare) = self.policy.retention.target(
+            used,
+            self.gaps(),
+            pass.strategy == DefragmentationStrategy::Full,
+        );
+        Some(Goal::Shrink { capacity: capacity.max(self.policy.sizes.smallest() / WORD), spare })
+    }
+
+    /// Does one pass's worth of the pool's job, if it has one. Returns whether that has ended it.
+    pub fn advance_job(
+        &mut self,
+        goal: Option<Goal>,
+        pass: &mut Pass,
+        context: &mut Context<impl Backing>,
+    ) -> bool {
+        self.last_pass = context.frame;
+        let goal_and_gaps = (goal, self.gaps());
+        let outcome = self.planner.advance(
+            &mut self.layout,
+            &self.policy.sizes,
+            goal_and_gaps,
+            pass,
+            context,
+        );
+        context.list_clears(&mut self.layout);
+        self.mark_idle(context);
+        let Some(outcome) = outcome else { return false };
+        if let Some(goal) = goal.filter(|_| !outcome.is_met) {
+            let (usage, used) = (self.layout.usage(), self.used());
+            let empty: u64 = self.layout.empty_pages().map(|(_, page)| u64::from(page.size)).sum();
+            let has_gained =
+                usage.capacity - empty + outcome.start_capacity / 64 < outcome.start_capacity;
+            let is_urgent = !matches!(goal, Goal::Shrink { .. });
+            if !has_gained {
+                self.policy.rest.begin(
+                    usage,
+                    context.headroom(&self.layout),
+                    context.frame,
+                    is_urgent,
+                );
+            }
+            if !has_gained && outcome.has_moved && !is_urgent {
+                self.policy.retention.note_mistake(used, true);
+            }
+        }
+        true
     }
 
     /// Whether recorded commands may use ranges that count as free.
@@ -98,6 +293,14 @@ impl PoolState {
 
     /// Lists the pages that a job of `defragment` has left, and says once if bindings are to blame.
     pub fn report_leftovers(&mut self, left: &mut Vec<Leftover>) {
+        // Room that was never used is no reason to blame anything.
+        if !self.policy.retention.has_fallen(self.used()) {
+            return left.extend(
+                self.planner
+                    .leftovers(&self.layout)
+                    .filter(|one| one.reason != LeftoverReason::Bound),
+            );
+        }
         let is_held =
             |page: &Page| page.bound > 0 && page.pinned == 0 && page.free() >= page.size / 4;
         let pages = self.layout.pages();

@@ -67,6 +67,14 @@ impl Pools {
         }
     }
 
+    pub fn slot_count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn at_mut(&mut self, slot: usize) -> Option<&mut PoolState> {
+        self.slots[slot].as_deref_mut()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &PoolState> {
         self.slots.iter().filter_map(Option::as_deref)
     }

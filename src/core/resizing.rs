@@ -1,11 +1,12 @@
 //! Giving an allocation, or the page of a one-page pool, another size.
 
 use super::Core;
-use super::context::{Contents, Context, Sweep};
-use super::pool::PoolState;
+use super::budget::Refused;
+use super::context::{Contents, Context};
+use super::pool::{PoolState, Sweep};
 use crate::backing::Backing;
 use crate::error::require;
-use crate::layout::{Flags, Layout, Relocation, Request, Role};
+use crate::layout::{Flags, Layout, Relocation, Request, Role, Shape};
 use crate::planner::Surroundings;
 use crate::span::{Span, WORD, bytes};
 use crate::{Allocation, Error, MoveReport, Pool, Result};
@@ -29,7 +30,7 @@ impl<B: Backing> Core<B> {
         if request.attributes.flags.contains(Flags::PINNED) {
             return Err(Error::Pinned);
         }
-        let destination = self.reserve(allocation.pool, request)?;
+        let destination = self.reserve(allocation.pool, request, 0)?;
         let layout = &mut self.pools.get_mut(allocation.pool)?.layout;
         let relocation = layout.replace(allocation.index, destination, request);
         self.context.relocated(layout, relocation, Contents::Replaced);
@@ -111,6 +112,7 @@ impl<B: Backing> Core<B> {
         let request = self.request_for(allocation, size, 0)?;
         let pool = self.pools.get_mut(id)?;
         let old = *pool.layout.block(index);
+        pool.layout.set_effort(crate::layout::EFFORT_OF_A_CALL);
         if request.shape.size > old.size && pool.layout.pages()[old.page].role == Role::Closed {
             pool.planner.withdraw_plans(&mut pool.layout);
         }
@@ -123,14 +125,16 @@ impl<B: Backing> Core<B> {
         if old.has(Flags::PINNED) {
             return Err(Error::Pinned);
         }
+        // What has grown once is likely to again, and room for that makes the copies rare.
+        let room = request.shape.size / 8;
         // The heap's copy lands before the recorded commands, which must not overwrite it.
         let needs_new_page =
             B::HAS_CONTENTS && copier == Copier::Heap && pool.has_reusable_ranges_in_use();
         let destination = match needs_new_page {
-            true => self.reserve_in_new_page(id, request).or(Err(Error::OutOfOrder {
+            true => self.reserve_in_new_page(id, request, room).or(Err(Error::OutOfOrder {
                 reason: "recorded commands may use this pool's free ranges; end the frame first, or use resize_in",
             }))?,
-            false => self.reserve(id, request)?,
+            false => self.reserve(id, request, room)?,
         };
         let layout = &mut self.pools.get_mut(id)?.layout;
         let page = layout.block(destination).page;
@@ -149,8 +153,10 @@ impl<B: Backing> Core<B> {
         self.remove_failed_pages();
         self.check_resize_pool(id, size)?;
         self.prepare_tables()?;
+        self.forget_demands(|demand| demand.pool == id && demand.can_share);
         let PoolState { layout, planner, .. } = self.pools.get_mut(id)?;
-        planner.withdraw_plans(layout);
+        layout.set_effort(u32::MAX);
+        planner.stop(layout);
         if let Some(old) = page_to_resize(layout, size) {
             if layout.allocation_count() > 0 {
                 self.repack(id, old, size)?;
@@ -159,7 +165,7 @@ impl<B: Backing> Core<B> {
             layout.merge_free_space();
             layout.set_role(old, Role::Replaced);
             layout.epoch += 1;
-            self.context.sweep(layout, Sweep::Expired);
+            self.pools.get_mut(id)?.sweep(&mut self.context, Sweep::Expired);
         }
         let PoolState { layout, policy, .. } = self.pools.get_mut(id)?;
         policy.sizes.fixed = Some(size);
@@ -188,6 +194,7 @@ impl<B: Backing> Core<B> {
         let new = self.standby_page(id, size)?;
         let layout = &mut self.pools.get_mut(id)?.layout;
         prepare_copy(&mut self.context, layout, old, new)?;
+        layout.set_effort(u32::MAX);
         layout.set_role(new, Role::Open);
         for index in layout.live_blocks_of(old).map(|(index, _)| index).collect::<Vec<_>>() {
             let block = layout.block(index);
@@ -210,13 +217,21 @@ impl<B: Backing> Core<B> {
             return Ok(page);
         }
         let cost = size + self.layout(id)?.rules.tail;
-        if self.room_for(cost) < cost {
-            return Err(self.out_of_budget(id, size));
+        let shape = Shape { size: (size / WORD) as u32, alignment: 1 };
+        if self.available(id, shape, cost, cost)? < cost {
+            return Err(self.refuse(Refused {
+                pool: id,
+                shape,
+                requested: size,
+                page: Some(cost),
+                can_share: false,
+            }));
         }
-        self.make_room(cost);
-        let layout = &mut self.pools.get_mut(id)?.layout;
-        self.context.sweep(layout, Sweep::All);
-        self.context.create_page(layout, size, Role::Standby)
+        self.forget_demands(|demand| demand.pool == id);
+        self.make_room(id, cost)?;
+        let pool = self.pools.get_mut(id)?;
+        pool.sweep(&mut self.context, Sweep::Spare);
+        self.context.create_page(&mut pool.layout, size, Role::Standby)
     }
 }
 

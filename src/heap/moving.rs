@@ -35,9 +35,9 @@ impl Heap {
     /// Ends the frame, with [`end_frame`](Self::end_frame)'s promise, and makes a few moves if the
     /// waste is worth them. Call it once a frame, in place of `end_frame`.
     ///
-    /// It starts on a pool when a quarter of it is unused and its use has fallen, or when an
-    /// allocation was refused for want of one large hole. Otherwise it costs next to nothing. It
-    /// never waits for its copies, and the pages that it empties are destroyed in the same call.
+    /// It works on a pool that reserves a quarter more than it needs, and wherever that is cheapest
+    /// when a request has been refused. Otherwise it costs next to nothing. Its work does not grow
+    /// with the heap, it never waits for its copies, and the pages that it empties are destroyed in the same call.
     ///
     /// It moves only what the heap can keep right. In a default pool, an allocation that went
     /// through [`binding`](Self::binding) or [`locate`](Self::locate) stays in place, and

@@ -73,25 +73,25 @@ impl Bins {
         Some(blocks[self.occupied_from(certain)?].next)
     }
 
-    /// Finds a fit, from the smallest bin up, looking at `probes` holes in each bin at most.
-    pub fn search(&self, blocks: &mut Blocks, shape: Shape, probes: usize) -> Option<u32> {
+    /// Finds a fit, from the smallest bin up. It passes over `misfits` holes that do not fit, and
+    /// after that looks only at the first hole of each bin.
+    pub fn search(&self, blocks: &mut Blocks, shape: Shape, mut misfits: u32) -> Option<u32> {
         let mut bin = bin_of(shape.size);
         loop {
             bin = self.occupied_from(bin)?;
-            let mut hole = blocks[bin].next;
-            for probe in 0..probes {
-                if shape.fits(&blocks[hole]) {
-                    if probe > 0 {
-                        // Rotate the list, so that the next search does not pass the same misfits.
-                        unlink(blocks, bin);
-                        link_first(blocks, blocks[hole].previous, bin);
-                    }
-                    return Some(hole);
-                }
-                hole = blocks[hole].next;
-                if hole == bin {
-                    break;
-                }
+            let first = blocks[bin].next;
+            let mut hole = first;
+            while !shape.fits(&blocks[hole]) && misfits > 0 && blocks[hole].next != bin {
+                (hole, misfits) = (blocks[hole].next, misfits - 1);
+            }
+            let fits = shape.fits(&blocks[hole]);
+            if hole != first && (fits || misfits == 0) {
+                // Rotate the list, so that the next search does not pass the same misfits.
+                unlink(blocks, bin);
+                link_first(blocks, blocks[hole].previous, bin);
+            }
+            if fits {
+                return Some(hole);
             }
             bin += 1;
         }

@@ -8,7 +8,7 @@ pub(super) struct Bits(Vec<AtomicU64>);
 impl Bits {
     /// Makes room for the indices below `count`.
     pub fn grow(&mut self, count: usize) {
-        self.0.resize_with(count.div_ceil(64), AtomicU64::default);
+        self.0.resize_with(count.div_ceil(64).max(self.0.len()), AtomicU64::default);
     }
 
     /// Adds an index, and returns whether it is new.

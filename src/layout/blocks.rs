@@ -4,11 +4,29 @@ use std::ops::{Index, IndexMut};
 
 use super::block::{Block, NONE, State};
 
+/// A place in a walk over a page that takes several calls, between which the page may change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cursor {
+    /// The walk is done with what lies below this offset.
+    pub offset: u32,
+    /// The block that it stopped at, which may since have gone.
+    index: u32,
+}
+
+impl Cursor {
+    /// Stops a walk before a block. One that had to start again loses none of its progress.
+    pub fn stop_at(&mut self, index: u32, block: &Block) {
+        *self = Self { offset: self.offset.max(block.offset), index };
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Blocks {
     blocks: Vec<Block>,
     /// The head of the list of unused slots.
     unused: u32,
+    /// The stamp of a new slot. It is later than those of all slots that [`trim`](Self::trim) dropped.
+    first_stamp: u32,
     /// The allocations that the caller has looked up, and that are not marked as bound yet.
     #[cfg(feature = "gpu")]
     pub looked_up: super::bits::Bits,
@@ -21,6 +39,7 @@ impl Blocks {
         Self {
             blocks: (0..sentinels).map(sentinel).collect(),
             unused: NONE,
+            first_stamp: 0,
             #[cfg(feature = "gpu")]
             looked_up: Default::default(),
         }
@@ -60,12 +79,42 @@ impl Blocks {
             // Doubling would leave up to half of the host memory unused.
             self.blocks.reserve_exact(count / 4);
         }
-        self.blocks.resize(count + BATCH, Block::default());
+        self.blocks.resize(count + BATCH, Block { stamp: self.first_stamp, ..Block::default() });
         #[cfg(feature = "gpu")]
         self.looked_up.grow(count + BATCH);
         for index in (count..count + BATCH).rev() {
             self.recycle(index as u32);
         }
+    }
+
+    /// Gives back the memory of the unused slots at the end of the table. Returns its new length.
+    pub fn trim(&mut self) -> usize {
+        let mut is_unused = vec![false; self.blocks.len()];
+        while self.has_slot() {
+            is_unused[self.take_slot() as usize] = true;
+        }
+        // A slot that is half worn out stays, or every new one would start like that.
+        while let Some(last) = self.blocks.last().filter(|last| last.stamp < 1 << 31)
+            && is_unused[self.blocks.len() - 1]
+        {
+            self.first_stamp = self.first_stamp.max(last.stamp);
+            self.blocks.pop();
+        }
+        self.blocks.shrink_to_fit();
+        (0..self.blocks.len())
+            .rev()
+            .filter(|&index| is_unused[index])
+            .for_each(|index| self.recycle(index as u32));
+        self.blocks.len()
+    }
+
+    /// The block from which a walk over the page with this `sentinel` goes on.
+    pub fn resume(&self, sentinel: u32, cursor: Cursor) -> u32 {
+        let is_usable = self.get(cursor.index).is_some_and(|block| {
+            let is_range = !block.is(State::Sentinel) && !block.is(State::Failed);
+            is_range && block.page == self[sentinel].page && block.offset <= cursor.offset
+        });
+        if is_usable { cursor.index } else { self[sentinel].above }
     }
 
     /// Returns a slot that is in no list.

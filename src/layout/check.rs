@@ -35,9 +35,9 @@ impl Layout {
 
         assert_eq!(found.allocations, self.allocation_count());
         assert_eq!(found.live_bytes, self.live_bytes());
-        assert_eq!(found.pending, self.pending.iter().copied().collect());
-        assert_eq!(found.pending.len(), self.pending.len());
-        assert_eq!(found.pending_size, self.pending_size);
+        assert_eq!(found.pending, self.pending.iter().chain(&self.backlog).copied().collect());
+        assert_eq!(found.pending.len() as u64, self.pending_count());
+        assert_eq!(found.pending_size, self.usage().pending);
         assert_eq!(found.reserved_size, self.reserved_size);
         assert_eq!(found.holes, self.count_binned_holes());
         assert_eq!(found.quick, self.count_quick_blocks());
@@ -56,7 +56,7 @@ impl Layout {
                 assert!(page.role == Role::Open && page.used > 0, "stray quick block");
                 found.quick += 1;
             } else if block.is(State::Unbinned) {
-                assert_eq!(page.role, Role::Closed);
+                assert!(page.role != Role::Open || page.reopening.is_some(), "a hole is lost");
             } else if block.is(State::Pending) {
                 found.pending.insert(index);
                 found.pending_size += u64::from(block.size);
@@ -93,7 +93,9 @@ impl Layout {
             while index != bin {
                 let hole = &space.blocks[index];
                 assert!(hole.is(State::Free) && hole.previous == previous);
-                let set_aside = bin == CLOSED_BIN && space.pages[hole.page].role != Role::Open;
+                let page = &space.pages[hole.page];
+                let set_aside =
+                    bin == CLOSED_BIN && (page.role != Role::Open || page.reopening.is_some());
                 assert!(set_aside || bin == bin_of(hole.size), "a hole is in the wrong bin");
                 (previous, index) = (index, hole.next);
                 count += 1;
@@ -113,7 +115,10 @@ impl Layout {
                 count += 1;
             }
         }
-        assert_eq!(self.space.quick.is_empty(), count == 0);
+        assert_eq!(
+            (self.space.quick.is_empty(), self.space.quick.count as usize),
+            (count == 0, count)
+        );
         count
     }
 }

@@ -13,19 +13,27 @@ mod moving;
 mod pages;
 mod paging;
 mod quick;
+mod releasing;
 mod request;
+mod sample;
 mod space;
 
 pub(crate) use block::{Attributes, Block, Flags, NONE, Shape, State};
+pub(crate) use blocks::Cursor;
 pub(crate) use moving::Relocation;
 pub(crate) use pages::{Page, Pages, Role};
 pub(crate) use request::{Request, Rules};
+pub(crate) use sample::Sample;
 
 use block::with_state;
 use space::Space;
 
 use crate::span::Span;
 use crate::{Allocation, Error, PageId, Pool, Result};
+
+/// How many blocks a call that must not stall may visit, in the walks and searches whose length
+/// would otherwise grow with the pool. That is some hundreds of microseconds if each misses the cache.
+pub(crate) const EFFORT_OF_A_CALL: u32 = 4096;
 
 /// A running total of allocations. It wraps around, since only differences matter.
 #[derive(Clone, Copy, Default)]
@@ -62,8 +70,6 @@ pub(crate) struct Usage {
     pub changes: u64,
     /// The part of `changes` that is neither an allocation nor a free.
     pub edits: u64,
-    /// A number that differs whenever the same holes would be found in another order.
-    pub reorderings: u64,
 }
 
 impl Usage {
@@ -87,6 +93,9 @@ pub(crate) struct Layout {
     /// The freed blocks that recorded commands may still use, and their size in words.
     pending: Vec<u32>,
     pending_size: u64,
+    /// The freed blocks that no command uses any more, but that there was no time to release yet.
+    backlog: Vec<u32>,
+    backlog_size: u64,
     /// The size in words of the blocks that are kept as destinations of moves.
     reserved_size: u64,
     /// `allocated` and `freed` are separate counters, so that an allocation need not wait for the
@@ -112,6 +121,8 @@ impl Layout {
             tags: Vec::new(),
             pending: Vec::new(),
             pending_size: 0,
+            backlog: Vec::new(),
+            backlog_size: 0,
             reserved_size: 0,
             allocated: Total::default(),
             freed: Total::default(),
@@ -131,14 +142,37 @@ impl Layout {
         Usage {
             capacity: self.space.capacity,
             used: self.space.used,
-            pending: self.pending_size,
+            pending: self.pending_size + self.backlog_size,
             destinations: self.reserved_size,
             allocated_bytes: self.allocated.bytes,
             freed_bytes: self.freed.bytes,
             changes: u64::from(self.allocated.count) + u64::from(self.freed.count) + self.edits,
             edits: self.edits,
-            reorderings: self.space.reorderings,
         }
+    }
+
+    /// The size of the pool's buffers in bytes.
+    pub fn reserved_bytes(&self) -> u64 {
+        self.space.capacity * crate::span::WORD + self.pages().len() as u64 * self.rules.tail
+    }
+
+    /// Sets how many blocks the calls that follow may visit. See [`EFFORT_OF_A_CALL`].
+    pub fn set_effort(&mut self, blocks: u32) {
+        self.space.effort = blocks;
+    }
+
+    pub fn effort(&self) -> u32 {
+        self.space.effort
+    }
+
+    /// Counts `blocks` against the effort. Returns false if there was none left.
+    pub fn spend(&mut self, blocks: u32) -> bool {
+        self.space.spend(blocks)
+    }
+
+    /// How many allocations were ever made. It wraps around.
+    pub fn allocations_made(&self) -> u32 {
+        self.allocated.count
     }
 
     pub fn allocation_count(&self) -> u64 {
@@ -171,7 +205,7 @@ impl Layout {
     }
 
     pub fn pending_count(&self) -> u64 {
-        self.pending.len() as u64
+        (self.pending.len() + self.backlog.len()) as u64
     }
 
     /// The requested bytes of the live allocations.
@@ -372,23 +406,6 @@ impl Layout {
         self.pending_size += u64::from(block.size);
         self.pending.push(index);
     }
-
-    /// Makes the pending ranges reusable, since no recorded command uses them any more.
-    pub fn release_pending(&mut self) {
-        if self.pending.is_empty() {
-            return;
-        }
-        let mut pending = std::mem::take(&mut self.pending);
-        if self.rules.zeroed {
-            for &index in &pending {
-                let Block { page, offset, size, .. } = self.space.blocks[index];
-                self.vacate(page, offset, size);
-            }
-        }
-        self.space.release_all(&mut pending);
-        pending.clear();
-        (self.pending, self.pending_size) = (pending, 0);
-    }
 }
 
 #[cfg(test)]
@@ -402,9 +419,11 @@ mod tests {
     #[test]
     fn slots_that_run_out_of_generations_never_revive_a_handle() {
         for reuse in [Reuse::AfterFrame, Reuse::Immediate] {
-            let rules = Rules::new(&PoolDescriptor { reuse, ..Default::default() }, 4, 1 << 30);
+            let rules =
+                Rules::new(&PoolDescriptor { reuse, ..Default::default() }, 4, 1 << 30, u64::MAX);
             let mut layout = Layout::new(Pool::new(0, 0, 0), None, rules.unwrap());
             layout.add_page(1 << 20, Role::Open, 0);
+            layout.set_effort(u32::MAX);
             let mut random = fastrand::Rng::with_seed(1);
             let (mut live, mut past) = (Vec::new(), HashSet::new());
             for _ in 0..1000 {
@@ -420,7 +439,8 @@ mod tests {
                 if live.len() > 20 {
                     let freed: Allocation = live.swap_remove(random.usize(..live.len()));
                     assert!(layout.free(freed.index, freed.stamp) && past.insert(freed));
-                    layout.release_pending();
+                    layout.end_use_of_pending();
+                    layout.release_backlog(usize::MAX);
                 }
                 layout.check();
                 assert!(past.iter().all(|&old| layout.resolve(old).is_err()));

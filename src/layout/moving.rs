@@ -5,11 +5,15 @@
 
 use super::Layout;
 use super::block::{Attributes, Block, Flags, Shape, State};
+use super::blocks::Cursor;
 use super::pages::Role;
 use super::request::Request;
 
-/// How many holes of a bin a brief search tries before it goes on to a larger bin.
-const PROBES: usize = 4;
+/// How many holes that do not fit a search passes over: a brief one, one for the destination of a
+/// move, and the last one before a pool grows.
+const FEW_MISFITS: u32 = 4;
+const SOME_MISFITS: u32 = 32;
+const MANY_MISFITS: u32 = 512;
 
 /// The record that an allocation has changed its place or size.
 #[derive(Clone, Copy)]
@@ -29,11 +33,12 @@ impl Layout {
         Some(self.begin_reservation(index))
     }
 
-    /// Finds room if any free range of an open page fits.
+    /// Finds room in an open page, unless it hides among hundreds of holes of about its size.
     pub fn reserve_thoroughly(&mut self, shape: Shape) -> Option<u32> {
-        let hole = self.space.search(shape, PROBES).or_else(|| {
+        let hole = self.space.search(shape, FEW_MISFITS).or_else(|| {
             self.space.drain_quick_lists();
-            self.space.search(shape, usize::MAX)
+            self.space.continue_reopening();
+            self.space.search(shape, MANY_MISFITS)
         })?;
         Some(self.reserve_in_hole(hole, shape))
     }
@@ -41,7 +46,7 @@ impl Layout {
     /// Takes one of the smallest holes that fit.
     #[inline(always)]
     pub fn reserve_tightly(&mut self, shape: Shape) -> Option<u32> {
-        let hole = self.space.search_good_fit(shape)?;
+        let hole = self.space.search_good_fit(shape, SOME_MISFITS)?;
         Some(self.reserve_in_hole(hole, shape))
     }
 
@@ -57,16 +62,32 @@ impl Layout {
         let above = previous.map(|previous| self.block(previous).above);
         let hole = above
             .filter(|&above| self.block(above).is(State::Free) && shape.fits(self.block(above)))
-            .or_else(|| self.space.search(Shape { size: rest, ..shape }, PROBES))
-            .or_else(|| self.space.search(shape, PROBES))?;
+            .or_else(|| self.space.search(Shape { size: rest, ..shape }, FEW_MISFITS))
+            .or_else(|| self.space.search(shape, FEW_MISFITS))?;
         Some(self.reserve_in_hole(hole, shape))
+    }
+
+    /// Takes the start of a hole that has `room` more words, into which the block can grow later.
+    pub fn reserve_with_room(&mut self, shape: Shape, room: u32) -> Option<u32> {
+        let hole = self
+            .space
+            .search(Shape { size: shape.size.saturating_add(room), ..shape }, FEW_MISFITS)?;
+        Some(self.reserve_in_hole(hole, shape))
+    }
+
+    /// Takes the start of a block, if that is a hole that fits.
+    pub fn reserve_in(&mut self, index: u32, shape: Shape) -> Option<u32> {
+        let fits = self.block(index).is(State::Free) && shape.fits(self.block(index));
+        fits.then(|| self.reserve_in_hole(index, shape))
     }
 
     /// Takes the start of the hole at the end of a page, which must be large enough.
     pub fn reserve_at_end(&mut self, page: u32, shape: Shape) -> u32 {
-        let hole = self.space.last_block_of(page);
-        assert!(self.block(hole).is(State::Free) && shape.fits(self.block(hole)));
-        self.reserve_in_hole(hole, shape)
+        self.reserve_in(self.last_block_of(page), shape).expect("the end of the page has room")
+    }
+
+    pub fn last_block_of(&self, page: u32) -> u32 {
+        self.space.last_block_of(page)
     }
 
     pub fn cancel_reservation(&mut self, index: u32) {
@@ -94,21 +115,40 @@ impl Layout {
         self.reserved_size -= u64::from(self.block(index).size);
     }
 
-    /// Merges the small freed blocks with their neighbours, so that all free space is in holes.
-    pub fn merge_free_space(&mut self) {
+    /// Puts the free space of the open pages into holes. Returns false if the effort ran out.
+    pub fn merge_free_space(&mut self) -> bool {
         self.space.drain_quick_lists();
+        self.space.continue_reopening();
+        self.space.reopening.is_empty()
     }
 
-    /// Takes the holes of a closed page out of every search, and shows `visit` its allocations in
-    /// address order, each with its index and shape.
+    /// Walks over a closed page from `cursor`, and takes its holes out of every search. It shows
+    /// `visit` each allocation with its index and shape, until that declines one or the effort runs
+    /// out. Returns whether the walk has reached the end of the page.
     #[inline(always)]
-    pub fn begin_emptying(&mut self, page: u32, mut visit: impl FnMut(u32, &Block, Shape)) {
+    pub fn list_for_emptying(
+        &mut self,
+        page: u32,
+        cursor: &mut Cursor,
+        mut visit: impl FnMut(u32, &Block, Shape) -> bool,
+    ) -> bool {
         assert_eq!(self.space.pages[page].role, Role::Closed);
-        self.space.unbin_holes(page, |index, block| {
+        // Joining what the last walk's moves vacated keeps the page quick to destroy.
+        let blocks = &mut self.space.blocks;
+        let last = blocks[blocks.resume(self.space.pages[page].sentinel, *cursor)].below;
+        while blocks[last].is(State::Unbinned) && blocks[blocks[last].below].is(State::Unbinned) {
+            blocks.absorb_below(last);
+        }
+        self.space.walk(page, cursor, |space, index| {
+            let block = &space.blocks[index];
             if block.is(State::Live) {
-                visit(index, block, self.rules.shape_of(block));
+                return visit(index, block, self.rules.shape_of(block));
+            } else if block.is(State::Free) {
+                space.bins.remove(&mut space.blocks, index);
+                space.blocks[index].set_state(State::Unbinned);
             }
-        });
+            true
+        })
     }
 }
 
@@ -117,7 +157,7 @@ impl Layout {
     /// Moves an allocation into a reserved block, between frames. Its old range is free at once.
     #[inline(always)]
     pub fn relocate(&mut self, index: u32, destination: u32) -> Relocation {
-        debug_assert!(self.pending.is_empty());
+        debug_assert!(self.pending_count() == 0);
         let old = self.exchange(index, destination);
         self.vacate(old.page, old.offset, old.size);
         match self.space.pages[old.page].role {
@@ -185,9 +225,10 @@ impl Layout {
         relocation
     }
 
-    /// The lowest block of a page. Following `above` from it ends at a [`State::Sentinel`].
-    pub fn first_block_of(&self, page: u32) -> u32 {
-        self.block(self.space.pages[page].sentinel).above
+    /// The block from which a walk over a page goes on. Following `above` from it ends at a
+    /// [`State::Sentinel`].
+    pub fn resume(&self, page: u32, cursor: Cursor) -> u32 {
+        self.space.blocks.resume(self.space.pages[page].sentinel, cursor)
     }
 
     /// How many words an allocation can slide into the hole below it.

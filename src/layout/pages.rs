@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use slab::Slab;
 
 use super::block::Flags;
+use super::blocks::Cursor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -13,7 +14,9 @@ pub(crate) enum Role {
     Open,
     /// It is being emptied, and takes no allocations.
     Closed,
-    /// It belongs to one allocation.
+    /// It is larger than the pages that allocations share, and is empty or holds one of about its size.
+    Large,
+    /// It belongs to one allocation, and goes with it.
     Dedicated,
     /// It was created to replace a dedicated page, or that of a one-page pool, and waits until the
     /// backing can copy into it.
@@ -29,6 +32,8 @@ pub(super) enum FreeSpace {
     Fresh,
     /// It holds zeros, because an allocation needed them and vacated ranges are cleared ever since.
     KeptZero,
+    /// Like `KeptZero` below the cursor, and dirty from there on.
+    Clearing(Cursor),
     /// It holds old contents. A page that is only ever filled by uploads never pays for a clear.
     Dirty,
 }
@@ -56,6 +61,8 @@ pub(crate) struct Page {
     pub(super) sentinel: u32,
     /// Whether it is in the list of pages that have become empty.
     pub(super) listed: bool,
+    /// While it is being reopened: how far its free blocks have been put back in their bins.
+    pub(super) reopening: Option<Cursor>,
 }
 
 impl Page {
@@ -74,6 +81,7 @@ impl Page {
             free_space,
             sentinel,
             listed,
+            reopening: None,
         }
     }
 

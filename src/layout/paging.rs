@@ -26,6 +26,12 @@ impl Layout {
         }
     }
 
+    /// Whether any page may be empty.
+    #[inline]
+    pub fn has_emptied_pages(&self) -> bool {
+        !self.space.emptied.is_empty()
+    }
+
     /// The empty pages with their slots.
     pub fn empty_pages(&self) -> impl Iterator<Item = (u32, &Page)> {
         let emptied = self.space.emptied.iter().map(|&slot| (slot, &self.space.pages[slot]));
@@ -33,12 +39,20 @@ impl Layout {
     }
 
     /// Notes that no recorded command uses the empty pages `now`. One that is already known to be
-    /// idle keeps its earlier time, unless `restart` says otherwise.
-    pub fn mark_idle(&mut self, now: u64, restart: impl Fn(&Page) -> bool) {
+    /// idle keeps its earlier time, unless `restart` says otherwise. One that `is_large` gets that role.
+    pub fn mark_idle(
+        &mut self,
+        now: u64,
+        restart: impl Fn(&Page) -> bool,
+        is_large: impl Fn(&Page) -> bool,
+    ) {
         for &slot in &self.space.emptied {
             let page = &mut self.space.pages[slot];
             if page.used == 0 && (page.idle_since.is_none() || restart(page)) {
                 page.idle_since = Some(now);
+                if is_large(page) {
+                    page.role = Role::Large;
+                }
             }
         }
     }
@@ -66,6 +80,8 @@ impl Layout {
     pub fn fail_page(&mut self, page: u32, failed: &mut Vec<Allocation>) {
         assert_eq!(self.reserved_size, 0);
         self.space.drain_quick_lists();
+        self.release_backlog(usize::MAX);
+        self.to_clear.retain(|span| span.buffer != self.space.pages[page].buffer);
         self.pending.retain(|&index| self.space.blocks[index].page != page);
         let blocks: Vec<_> = self.blocks_of(page).map(|(index, block)| (index, *block)).collect();
         for (index, block) in blocks {
@@ -93,7 +109,9 @@ impl Layout {
     pub(super) fn vacate(&mut self, page: u32, offset: u32, size: u32) {
         let page = &mut self.space.pages[page];
         // A page that is not open is on its way out, so clearing it would be wasted.
-        if page.free_space == FreeSpace::KeptZero && page.role == Role::Open {
+        if !matches!(page.free_space, FreeSpace::Fresh | FreeSpace::Dirty)
+            && page.role == Role::Open
+        {
             self.to_clear.push(Span { buffer: page.buffer, offset, size });
         } else {
             page.free_space = FreeSpace::Dirty;
@@ -102,16 +120,26 @@ impl Layout {
 
     /// Sees to it that a new allocation reads as zeros. Returns whether that takes clears.
     pub fn make_zero(&mut self, index: u32) -> bool {
-        let slot = self.block(index).page;
-        let page = &mut self.space.pages[slot];
-        if std::mem::replace(&mut page.free_space, FreeSpace::KeptZero) != FreeSpace::Dirty {
-            return false;
-        }
+        let new = *self.block(index);
+        let page = &mut self.space.pages[new.page];
+        let mut cursor = match std::mem::replace(&mut page.free_space, FreeSpace::KeptZero) {
+            FreeSpace::Fresh | FreeSpace::KeptZero => return false,
+            FreeSpace::Clearing(cursor) => cursor,
+            FreeSpace::Dirty => Default::default(),
+        };
+        // A page of very many blocks is cleared a part at a time, over as many calls as that takes.
         let buffer = page.buffer;
-        for (other, block) in self.space.blocks_of(slot) {
-            if other == index || !(block.is(State::Live) || block.is(State::Pending)) {
+        self.to_clear.push(Span { buffer, offset: new.offset, size: new.size });
+        self.space.effort = super::EFFORT_OF_A_CALL;
+        let is_done = self.space.walk(new.page, &mut cursor, |space, index| {
+            let block = &space.blocks[index];
+            if !block.is(State::Live) && !block.is(State::Pending) {
                 self.to_clear.push(Span { buffer, offset: block.offset, size: block.size });
             }
+            true
+        });
+        if !is_done {
+            self.space.pages[new.page].free_space = FreeSpace::Clearing(cursor);
         }
         true
     }

@@ -9,10 +9,12 @@ use super::blocks::Blocks;
 const MAX_SIZE: u32 = 1024;
 const LIST_COUNT: usize = MAX_SIZE as usize;
 
-/// What a block adds to the load beyond its size, so that the load bounds their number too.
+/// What a block adds to the load beyond its size, since even a tiny one splits a hole.
 const BLOCK_LOAD: u32 = 64;
-/// The load at which the lists are emptied. It bounds the time that emptying takes.
+/// The load at which the lists are emptied.
 const MAX_LOAD: u64 = 1 << 21;
+/// They are also emptied at this many blocks, which bounds the time that emptying takes.
+const MAX_COUNT: u32 = 6144;
 
 #[derive(Clone)]
 pub(super) struct QuickLists {
@@ -22,6 +24,7 @@ pub(super) struct QuickLists {
     /// The size of the listed blocks in words, plus [`BLOCK_LOAD`] for each.
     load: u32,
     max_load: u32,
+    pub count: u32,
 }
 
 #[inline(always)]
@@ -31,7 +34,13 @@ fn list_of(size: u32) -> usize {
 
 impl QuickLists {
     pub fn new() -> Self {
-        Self { heads: [NONE; LIST_COUNT], touched: [0; LIST_COUNT / 64], load: 0, max_load: 0 }
+        Self {
+            heads: [NONE; LIST_COUNT],
+            touched: [0; LIST_COUNT / 64],
+            load: 0,
+            max_load: 0,
+            count: 0,
+        }
     }
 
     #[inline(always)]
@@ -52,7 +61,7 @@ impl QuickLists {
 
     #[inline(always)]
     pub fn is_overloaded(&self) -> bool {
-        self.load > self.max_load
+        self.load > self.max_load || self.count > MAX_COUNT
     }
 
     #[inline(always)]
@@ -62,6 +71,7 @@ impl QuickLists {
         block.set_state(State::Quick);
         block.next = std::mem::replace(&mut self.heads[list], index);
         self.touched[list / 64] |= 1 << (list % 64);
+        self.count += 1;
         self.load += block.size + BLOCK_LOAD;
     }
 
@@ -81,13 +91,14 @@ impl QuickLists {
             return None;
         }
         self.heads[list_of(shape.size)] = block.next;
+        self.count -= 1;
         self.load -= shape.size + BLOCK_LOAD;
         Some((index, block))
     }
 
     /// Detaches one whole list and returns its head. Call it until there is none.
     pub fn take_list(&mut self) -> Option<u32> {
-        self.load = 0;
+        (self.load, self.count) = (0, 0);
         let word = self.touched.iter().position(|&bits| bits != 0)?;
         let bit = self.touched[word].trailing_zeros() as usize;
         self.touched[word] -= 1 << bit;

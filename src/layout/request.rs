@@ -24,6 +24,10 @@ pub(crate) struct Rules {
     pub granularity: u64,
     /// The size of the largest page, and so of the largest allocation.
     pub max_size: u64,
+    /// The size of the largest buffer, whatever the budget.
+    max_buffer_size: u64,
+    /// The part of the budget that no other pool can take.
+    pub min_bytes: u64,
     #[cfg(feature = "gpu")]
     pub dynamic_binding_size: u64,
     /// The bytes that each buffer has after the end of its page.
@@ -56,7 +60,12 @@ impl Request {
 }
 
 impl Rules {
-    pub fn new(pool: &PoolDescriptor, default_alignment: u64, max_size: u64) -> Result<Self> {
+    pub fn new(
+        pool: &PoolDescriptor,
+        default_alignment: u64,
+        max_size: u64,
+        budget: u64,
+    ) -> Result<Self> {
         check_alignment(pool.alignment)?;
         let alignment = if pool.alignment == 0 { default_alignment } else { pool.alignment };
         let alignment = alignment.max(WORD);
@@ -64,8 +73,8 @@ impl Rules {
         let granularity = alignment.min(MAX_GRANULARITY).min(page_alignment.max(WORD));
         let max_size = max_size.min(MAX_PAGE_BYTES);
         let tail = pool.dynamic_binding_size;
-        if tail > max_size {
-            return Err(Error::TooLarge { requested: tail, limit: max_size });
+        if tail > max_size.min(budget) {
+            return Err(Error::TooLarge { requested: tail, limit: max_size.min(budget) });
         }
         let tail = tail.next_multiple_of(granularity);
         let immediate = pool.reuse == Reuse::Immediate;
@@ -74,7 +83,9 @@ impl Rules {
             stride: pool.stride,
             defaults: Default::default(),
             granularity,
-            max_size: max_size.saturating_sub(tail) / granularity * granularity,
+            max_size: 0,
+            max_buffer_size: max_size,
+            min_bytes: pool.min_bytes,
             tail,
             #[cfg(feature = "gpu")]
             dynamic_binding_size: pool.dynamic_binding_size,
@@ -84,7 +95,13 @@ impl Rules {
             immediate,
         };
         rules.defaults = rules.spacing(0, 0)?;
+        rules.set_budget(budget);
         Ok(rules)
+    }
+
+    pub fn set_budget(&mut self, budget: u64) {
+        let largest = self.max_buffer_size.min(budget).saturating_sub(self.tail);
+        self.max_size = largest / self.granularity * self.granularity;
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use super::bins::{BIN_COUNT, Bins, CLOSED_BIN, bin_of};
 use super::block::{Block, NONE, Shape, State};
-use super::blocks::Blocks;
+use super::blocks::{Blocks, Cursor};
 use super::pages::{Page, Pages, Role};
 use super::quick::QuickLists;
 
@@ -22,8 +22,12 @@ pub(super) struct Space {
     pub used: u64,
     /// The pages that have become empty. Some may be in use again.
     pub emptied: Vec<u32>,
-    /// How often the order in which searches find holes has changed without an allocation or free.
-    pub reorderings: u64,
+    /// How many more blocks the present call may visit in walks and searches of no fixed length.
+    pub effort: u32,
+    /// The pages that may have free blocks which are not back in their bins yet.
+    pub reopening: Vec<u32>,
+    /// The most that was used before any release since this was last reset.
+    pub peak: u64,
 }
 
 impl Space {
@@ -36,7 +40,9 @@ impl Space {
             capacity: 0,
             used: 0,
             emptied: Vec::new(),
-            reorderings: 0,
+            effort: 0,
+            reopening: Vec::new(),
+            peak: 0,
         }
     }
 
@@ -57,27 +63,38 @@ impl Space {
         (self.is_open(hole) && self.blocks.has_slot()).then(|| self.carve(hole, shape))
     }
 
-    /// Finds a hole in an open page, looking at `probes` holes of each bin at most.
+    /// Counts `blocks` against the effort of this call. Returns false if there was none left.
+    #[inline(always)]
+    pub fn spend(&mut self, blocks: u32) -> bool {
+        let had_some = self.effort > 0;
+        self.effort = self.effort.saturating_sub(blocks);
+        had_some
+    }
+
+    /// Finds a hole in an open page, passing over `misfits` holes at most.
     ///
-    /// Closing a page leaves its holes in their bins; searches set them aside as they turn up.
-    pub fn search(&mut self, shape: Shape, probes: usize) -> Option<u32> {
+    /// Closing a page leaves its holes in their bins. Searches set them aside as they turn up, for as
+    /// long as the effort lasts.
+    pub fn search(&mut self, shape: Shape, misfits: u32) -> Option<u32> {
         loop {
-            let hole = self.bins.search(&mut self.blocks, shape, probes)?;
+            let hole = self.bins.search(&mut self.blocks, shape, misfits)?;
             if !self.set_aside_if_closed(hole) {
                 return Some(hole);
             }
+            self.spend(1).then_some(())?;
         }
     }
 
-    /// Finds a hole in an open page as an allocation would, or else by a thorough search.
+    /// Finds a hole in an open page as an allocation would, or else by a search.
     #[inline(always)]
-    pub fn search_good_fit(&mut self, shape: Shape) -> Option<u32> {
+    pub fn search_good_fit(&mut self, shape: Shape, misfits: u32) -> Option<u32> {
         while let Some(hole) = self.bins.find(&self.blocks, shape) {
             if !self.set_aside_if_closed(hole) {
                 return Some(hole);
             }
+            self.spend(1).then_some(())?;
         }
-        self.search(shape, usize::MAX)
+        self.search(shape, misfits)
     }
 
     #[inline(always)]
@@ -122,6 +139,7 @@ impl Space {
     /// Gives a used block back, through a quick list if it is small.
     #[inline(never)]
     pub fn release_one(&mut self, index: u32) {
+        self.peak = self.peak.max(self.used);
         self.release_quickly(index);
     }
 
@@ -239,7 +257,7 @@ impl Space {
         if self.quick.is_empty() {
             return;
         }
-        self.reorderings += 1;
+        self.spend(self.quick.count);
         while let Some(mut index) = self.quick.take_list() {
             while index != NONE {
                 let next = self.blocks[index].next;
@@ -249,34 +267,56 @@ impl Space {
         }
     }
 
-    /// Takes the holes of a page out of their bins, and shows `visit` each of its other blocks.
+    /// Walks over a page from `cursor` for as long as the effort lasts, and calls `step` with each
+    /// block that the cursor has not passed. That may merge the block with its neighbours, or stop
+    /// the walk by returning false. Returns whether the walk has reached the end of the page.
     #[inline(always)]
-    pub fn unbin_holes(&mut self, page: u32, mut visit: impl FnMut(u32, &Block)) {
+    pub fn walk(
+        &mut self,
+        page: u32,
+        cursor: &mut Cursor,
+        mut step: impl FnMut(&mut Self, u32) -> bool,
+    ) -> bool {
         let sentinel = self.pages[page].sentinel;
-        let mut index = self.blocks[sentinel].above;
+        let mut index = self.blocks.resume(sentinel, *cursor);
         while index != sentinel {
-            if self.blocks[index].is(State::Free) {
-                self.bins.remove(&mut self.blocks, index);
-                self.blocks[index].set_state(State::Unbinned);
-            } else {
-                visit(index, &self.blocks[index]);
+            let is_new = self.blocks[index].end() > cursor.offset;
+            if !self.spend(1) || is_new && !step(self, index) {
+                cursor.stop_at(index, &self.blocks[index]);
+                return false;
             }
             index = self.blocks[index].above;
         }
+        true
     }
 
-    /// Lets a page take allocations again.
+    /// Lets a page take allocations again. Its free blocks return to their bins as effort allows.
     pub fn open(&mut self, page: u32) {
-        self.unbin_holes(page, |_, _| {});
         self.pages[page].role = Role::Open;
-        self.reorderings += 1;
-        let sentinel = self.pages[page].sentinel;
-        let mut index = self.blocks[sentinel].above;
-        while index != sentinel {
-            if self.blocks[index].is(State::Unbinned) {
-                self.merge(index);
+        if self.pages[page].reopening.replace(Cursor::default()).is_none() {
+            self.reopening.push(page);
+        }
+        self.continue_reopening();
+    }
+
+    pub fn continue_reopening(&mut self) {
+        while let Some(&page) = self.reopening.last() {
+            let mut cursor = self.pages[page].reopening.take().unwrap_or_default();
+            let is_done = self.pages[page].role != Role::Open
+                || self.walk(page, &mut cursor, |space, index| {
+                    if space.blocks[index].is(State::Free) {
+                        space.bins.remove(&mut space.blocks, index);
+                        space.merge(index);
+                    } else if space.blocks[index].is(State::Unbinned) {
+                        space.merge(index);
+                    }
+                    true
+                });
+            if !is_done {
+                self.pages[page].reopening = Some(cursor);
+                return;
             }
-            index = self.blocks[index].above;
+            self.reopening.pop();
         }
     }
 
@@ -307,6 +347,7 @@ impl Space {
         }
         self.capacity -= u64::from(self.pages[page].size);
         self.quick.scale_to(self.capacity);
+        self.reopening.retain(|&other| other != page);
         self.pages.remove(page);
     }
 

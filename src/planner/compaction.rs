@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::pass::{Amount, Pass};
 use super::scope::{Progress, Scope, Surroundings};
 use crate::LeftoverReason;
-use crate::layout::{Layout, State};
+use crate::layout::{Cursor, Layout, Shape, State};
 
 /// What compacting a page would do. Holes are in words.
 #[derive(Default)]
@@ -54,12 +54,14 @@ pub(super) struct Compactions(VecDeque<Compaction>);
 struct Compaction {
     /// The number of the page, which may be destroyed meanwhile.
     page: u64,
-    /// What lies below this offset is done.
-    cursor: u32,
-    /// The index and stamp of the last block moved, from which to go on if it is still there.
-    last: Option<(u32, u32)>,
-    /// The moves left, so that a caller who keeps filling the page cannot keep this going.
-    quota: usize,
+    cursor: Cursor,
+    /// Where the last block ended when the page was queued. Stopping there keeps a caller who goes on
+    /// filling the page from keeping this going.
+    end: u32,
+    /// It stops as soon as it has made a hole of this shape.
+    wanted: Option<Shape>,
+    /// The hole so far, which is reserved between passes so that allocations do not eat it.
+    held: Option<u32>,
 }
 
 impl Compactions {
@@ -67,18 +69,22 @@ impl Compactions {
         self.0.is_empty()
     }
 
-    pub fn push(&mut self, layout: &Layout, page: u32) {
-        let quota = layout.live_blocks_of(page).count();
-        self.0.push_back(Compaction {
-            page: layout.pages()[page].number,
-            cursor: 0,
-            last: None,
-            quota,
-        });
+    pub fn push(&mut self, layout: &Layout, page: u32, wanted: Option<Shape>) {
+        let last = layout.block(layout.last_block_of(page));
+        let end = if last.is(State::Free) { last.offset } else { last.end() };
+        let page = layout.pages()[page].number;
+        self.0.push_back(Compaction { page, cursor: Cursor::default(), end, wanted, held: None });
+    }
+
+    /// Gives back the hole that is reserved. Returns whether there was one.
+    pub fn withdraw(&mut self, layout: &mut Layout) -> bool {
+        let held = self.0.front_mut().and_then(|compaction| compaction.held.take());
+        held.map(|hole| layout.cancel_reservation(hole)).is_some()
     }
 
     /// Works through the queue, as far as the pass allows.
     pub fn advance(&mut self, scope: &mut Scope<impl Surroundings>) -> Progress {
+        self.withdraw(scope.layout);
         while let Some(compaction) = self.0.front_mut() {
             if let Some(page) = scope.layout.pages().slot(compaction.page) {
                 match scope.heap.prepare_copies_within(scope.layout.pages()[page].buffer) {
@@ -96,34 +102,37 @@ impl Compactions {
 
 impl Compaction {
     fn advance(&mut self, page: u32, scope: &mut Scope<impl Surroundings>) -> Progress {
-        let resume = self.last.and_then(|(index, stamp)| {
-            let block = scope.layout.block(index);
-            let is_there = block.stamp == stamp && block.page == page && block.offset < self.cursor;
-            is_there.then_some(block.above)
-        });
-        let mut index = resume.unwrap_or_else(|| scope.layout.first_block_of(page));
-        let (mut progress, mut first) = (Progress::Done, None);
-        while self.quota > 0 && !scope.layout.block(index).is(State::Sentinel) {
+        let mut index = scope.layout.resume(page, self.cursor);
+        let (mut first, mut vacated_end) = (None, 0);
+        let progress = loop {
             let block = *scope.layout.block(index);
-            if block.is(State::Live)
-                && block.offset >= self.cursor
+            let is_enough =
+                self.wanted.is_some_and(|shape| block.is(State::Free) && shape.fits(&block));
+            if block.is(State::Sentinel) || block.offset >= self.end || is_enough {
+                break Progress::Done;
+            }
+            let slides = block.is(State::Live)
+                && block.offset >= self.cursor.offset
                 && scope.pass.obstacle(&block).is_none()
-                && scope.layout.room_below(&block) > 0
-            {
-                if !scope.pass.admits(Amount::of(&block)) {
-                    progress = Progress::Paused;
-                    break;
-                }
+                && scope.layout.room_below(&block) > 0;
+            if !scope.layout.spend(1) || slides && !scope.pass.admits(Amount::of(&block)) {
+                self.cursor.stop_at(index, &block);
+                break Progress::Paused;
+            }
+            if slides {
                 let relocation = scope.layout.slide_down(index);
                 scope.record(relocation);
-                first = first.or(Some(relocation));
-                (self.cursor, self.last) = (block.end(), Some((index, block.stamp)));
-                self.quota -= 1;
+                (first, vacated_end) = (first.or(Some(relocation)), block.end());
             }
             index = scope.layout.block(index).above;
-        }
+        };
         if let Some(first) = first {
-            scope.layout.end_slides(first, self.cursor);
+            scope.layout.end_slides(first, vacated_end);
+        }
+        if progress == Progress::Paused && self.wanted.is_some() {
+            let below = scope.layout.block(index).below;
+            let whole = Shape { size: scope.layout.block(below).size, alignment: 1 };
+            self.held = scope.layout.reserve_in(below, whole);
         }
         progress
     }

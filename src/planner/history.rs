@@ -11,6 +11,7 @@ bitflags::bitflags! {
         const MAKING_ROOM = 1 << 1;
         const COMPACTING = 1 << 2;
         const SHRINKING = 1 << 3;
+        const MAKING_HOLE = 1 << 4;
     }
 }
 

@@ -1,15 +1,22 @@
 //! What to move next in one pool.
 //!
 //! A pool's defragmentation is a *job*, which lasts for many passes. The job is a series of
-//! *rounds* that [`strategy`] chooses, each of which is an [`evacuation`] or a [`compaction`] of
-//! some pages. In one *cycle*, each kind of round is tried on each page once at most. There are few
+//! *rounds*, each of which is an [`evacuation`] or a [`compaction`] of some pages. For a process,
+//! [`strategy`] chooses all the rounds that gain anything. For `defragment`, [`goals`] chooses only
+//! those that the policy's goal needs.
+//!
+//! In one *cycle*, each kind of round is tried on each page once at most. There are few
 //! cycles, so a job ends under any churn.
 
 mod compaction;
 mod evacuation;
+mod goals;
 mod history;
 mod pass;
 mod placement;
+mod plan;
+mod replacement;
+mod round;
 mod scope;
 mod strategy;
 
@@ -23,7 +30,7 @@ use pass::Amount;
 use scope::{Progress, Scope};
 
 use crate::layout::{Layout, Role};
-use crate::policy::Policy;
+use crate::policy::{Goal, PageSizes};
 use crate::{DefragmentationStrategy, Leftover, LeftoverReason};
 
 /// A cycle during which the caller changed the pool is followed by another, up to this many.
@@ -49,17 +56,26 @@ struct Job {
     evacuations: Evacuations,
     cycles: u32,
     waits: u32,
+    has_moved: bool,
     /// The conditions at the start of the current cycle, once there is one.
     cycle: Option<Conditions>,
 }
 
-/// All that the outcome of a job depends on, besides the layout that the last job left.
+/// How a job ended.
+pub(crate) struct Outcome {
+    /// The pool's capacity at the start, in words.
+    pub start_capacity: u64,
+    pub has_moved: bool,
+    /// Whether the pool has met the goal that the job had last.
+    pub is_met: bool,
+}
+
+/// All that the outcome of a process depends on, besides the layout that the last job left.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Conditions {
     changes: u64,
     strategy: DefragmentationStrategy,
     limit: Amount,
-    automatic: bool,
 }
 
 impl Planner {
@@ -83,7 +99,9 @@ impl Planner {
     /// contents. Returns whether there were any.
     pub fn withdraw_plans(&mut self, layout: &mut Layout) -> bool {
         let history = &mut self.history;
-        self.job.as_mut().is_some_and(|job| job.evacuations.withdraw_all(layout, history))
+        self.job.as_mut().is_some_and(|job| {
+            job.compactions.withdraw(layout) | job.evacuations.withdraw_all(layout, history)
+        })
     }
 
     /// Reopens one page that was to be emptied and has `size` words free, if there is one.
@@ -92,28 +110,46 @@ impl Planner {
         self.job.as_mut().is_some_and(|job| job.evacuations.withdraw_one(size, layout, history))
     }
 
-    /// Does one pass's worth of the job. If that ends it, returns the pool's capacity at its start.
+    /// Whether the job is in the middle of a round.
+    pub fn is_in_round(&self) -> bool {
+        self.job
+            .as_ref()
+            .is_some_and(|job| !job.compactions.is_empty() || !job.evacuations.is_empty())
+    }
+
+    /// Does one pass's worth of the job, and returns how it ended if it has.
+    ///
+    /// `defragment` gives its present `goal`. Without one it only finishes the current round.
     pub fn advance(
         &mut self,
         layout: &mut Layout,
-        policy: &mut Policy,
+        sizes: &PageSizes,
+        (goal, gaps): (Option<Goal>, u64),
         pass: &mut Pass,
         heap: &mut impl Surroundings,
-    ) -> Option<u64> {
+    ) -> Option<Outcome> {
         let job = self.job.as_mut()?;
         assert_eq!(layout.pending_count(), 0, "moves are made between frames");
-        layout.merge_free_space();
+        layout.set_effort(if pass.automatic { pass.effort } else { u32::MAX });
         let (history, start_capacity) = (&mut self.history, job.start_capacity);
-        let scope = &mut Scope { layout, policy, history, pass, heap, start_capacity };
-        let progress = job.advance(scope, &mut self.settled);
+        let earlier_moves = pass.spent.moves;
+        let scope = &mut Scope { layout, sizes, history, pass, heap, goal, gaps, start_capacity };
+        let progress = match scope.layout.merge_free_space() {
+            true => job.advance(scope, &mut self.settled),
+            false => Progress::Paused,
+        };
+        job.has_moved |= scope.pass.spent.moves > earlier_moves;
         job.waits += u32::from(progress == Progress::Waiting);
-        let is_over = progress == Progress::Done || job.waits > MAX_WAITS;
-        is_over.then(|| self.stop(layout)).map(|()| start_capacity)
-    }
-
-    /// Whether the last job lacked room in the budget, and `headroom` bytes would be enough.
-    pub fn is_unblocked_by(&self, headroom: u64) -> bool {
-        self.history.awaited_headroom.is_some_and(|awaited| headroom >= awaited)
+        let is_met = goal.is_none_or(|goal| goals::is_met(scope, goal));
+        let outcome = Outcome { start_capacity, has_moved: job.has_moved, is_met };
+        let is_over = progress == Progress::Done
+            || job.waits > MAX_WAITS
+            || pass.automatic && is_met && !self.is_in_round();
+        if is_over {
+            self.stop(layout);
+        }
+        pass.effort = layout.effort();
+        is_over.then_some(outcome)
     }
 
     /// Makes the planner wait for more than `headroom` bytes before it tries a blocked page again.
@@ -151,6 +187,8 @@ impl Job {
                 self.compactions.advance(scope)
             } else if !self.evacuations.is_empty() {
                 self.evacuations.advance(scope)
+            } else if scope.layout.effort() == 0 {
+                Progress::Paused
             } else if !scope.is_ready() {
                 Progress::Waiting
             } else if self.start_round(scope) || self.start_cycle(scope, settled) {
@@ -171,12 +209,21 @@ impl Job {
 
     /// Queues the next round of the current cycle. Returns false if there is none.
     fn start_round(&mut self, scope: &mut Scope<impl Surroundings>) -> bool {
-        let Some(round) = self.cycle.and_then(|_| strategy::next_round(scope)) else {
+        let next = |_| match scope.pass.automatic {
+            true => goals::next_round(scope, scope.goal?),
+            false => strategy::next_round(scope),
+        };
+        let Some(round) = self.cycle.and_then(next) else {
             return false;
         };
-        round.compact.iter().for_each(|&page| self.compactions.push(scope.layout, page));
-        round.evacuate.iter().for_each(|&page| self.evacuations.push(scope.layout, page, false));
-        round.shrink.iter().for_each(|&page| self.evacuations.push(scope.layout, page, true));
+        round
+            .compact
+            .iter()
+            .for_each(|&page| self.compactions.push(scope.layout, page, round.hole));
+        round
+            .evacuate
+            .iter()
+            .for_each(|&(page, kind)| self.evacuations.push(scope.layout, page, kind));
         true
     }
 
@@ -186,20 +233,23 @@ impl Job {
         scope: &mut Scope<impl Surroundings>,
         settled: &mut Option<Conditions>,
     ) -> bool {
-        let Scope { layout, policy, history, pass, heap, .. } = scope;
+        let is_met = scope.goal.is_none_or(|goal| goals::is_met(scope, goal));
+        let Scope { layout, history, pass, heap, .. } = scope;
         let Pass { strategy, limit, automatic, .. } = **pass;
-        let now = Conditions { changes: layout.usage().changes, strategy, limit, automatic };
+        let now = Conditions { changes: layout.usage().changes, strategy, limit };
         if self.cycle == Some(now) {
             // The device's memory may come back without any change to the pool.
             let mut left = layout.pages().iter().map(|(slot, page)| history.of(slot, page).left);
-            *settled = left.all(|left| left != Some(LeftoverReason::OutOfMemory)).then_some(now);
+            let is_starved = left.any(|left| left == Some(LeftoverReason::OutOfMemory));
+            *settled = (!is_starved && !automatic).then_some(now);
             return false;
         }
-        let is_unblocked = history.awaited_headroom.is_some_and(|bytes| heap.headroom() >= bytes);
-        let is_good_enough = automatic && !policy.trigger.is_wasteful(layout.usage());
+        let is_unblocked =
+            history.awaited_headroom.is_some_and(|bytes| heap.headroom(layout) >= bytes);
         let is_done = match self.cycle {
-            None => *settled == Some(now) && !is_unblocked,
-            Some(_) => self.cycles == MAX_CYCLES || is_good_enough,
+            _ if automatic && is_met => true,
+            None => !automatic && *settled == Some(now) && !is_unblocked,
+            Some(_) => self.cycles == MAX_CYCLES,
         };
         if !is_done {
             history.start_cycle(layout);

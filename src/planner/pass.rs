@@ -1,6 +1,6 @@
 //! The limits of one pass, and what it has spent.
 
-use crate::layout::{Block, Flags, Page};
+use crate::layout::{Block, EFFORT_OF_A_CALL, Flags, Page};
 use crate::{DefragmentationDescriptor, DefragmentationStrategy, LeftoverReason};
 
 /// The work of one `defragment` call where the caller sets no limit.
@@ -48,17 +48,28 @@ pub(crate) struct Pass {
     pub automatic: bool,
     /// The caller's limit, which is never exceeded.
     pub limit: Amount,
-    /// What the pass aims at. Only what cannot be split exceeds it: one allocation, or the
-    /// replacement of a page by a smaller one.
+    /// What the pass aims at. Only a single allocation can exceed it.
     pub pace: Amount,
     pub spent: Amount,
+    /// How many more blocks it may visit while it plans.
+    pub effort: u32,
 }
 
 impl Pass {
     pub fn new(descriptor: &DefragmentationDescriptor, automatic: bool) -> Self {
         let limit = Amount::limited(descriptor, Amount::UNLIMITED);
         let pace = if automatic { Amount::limited(descriptor, PACE) } else { limit };
-        Self { strategy: descriptor.strategy, automatic, limit, pace, spent: Amount::default() }
+        // A caller who allows more moves than the usual pace allows the planning for them too.
+        let steps = pace.moves.div_ceil(PACE.moves).try_into().unwrap_or(u32::MAX);
+        let effort = EFFORT_OF_A_CALL.saturating_mul(steps);
+        Self {
+            strategy: descriptor.strategy,
+            automatic,
+            limit,
+            pace,
+            spent: Amount::default(),
+            effort,
+        }
     }
 
     /// Why no pass with these limits could move an allocation, if none could.
@@ -77,6 +88,13 @@ impl Pass {
     pub fn obstacle_in(&self, page: &Page) -> Option<LeftoverReason> {
         let bound = (self.automatic && page.bound > 0).then_some(LeftoverReason::Bound);
         (page.pinned > 0).then_some(LeftoverReason::Pinned).or(bound)
+    }
+
+    /// Whether the pass has done all that it may.
+    pub fn is_over(&self) -> bool {
+        self.effort == 0
+            || self.spent.moves >= self.pace.moves
+            || self.spent.bytes >= self.pace.bytes
     }
 
     /// Whether this pass has room for `amount`, which is within its limit.

@@ -4,7 +4,7 @@
 
 use super::pass::{Amount, Pass};
 use crate::LeftoverReason;
-use crate::layout::{Block, Layout, NONE, Role, Shape};
+use crate::layout::{Block, Cursor, Layout, NONE, Role, Shape};
 
 /// The fewest blocks of one shape that are worth putting in order.
 const MIN_REORDERED: usize = 16;
@@ -44,19 +44,40 @@ pub(super) struct Draft {
     pub amount: Amount,
     /// Why the page cannot be emptied.
     pub failure: Option<LeftoverReason>,
+    /// Where the rest of the page starts, if the draft is only a piece of it.
+    pub rest: Option<Cursor>,
 }
 
 impl Draft {
-    pub fn new(layout: &mut Layout, page: u32, pass: &Pass) -> Self {
+    /// Lists the allocations from `cursor` on, until they reach `count` or `size` words.
+    pub fn new(
+        layout: &mut Layout,
+        page: u32,
+        pass: &Pass,
+        mut cursor: Cursor,
+        count: u64,
+        size: u64,
+    ) -> Self {
         let mut moves = Vec::with_capacity(256);
         let (mut amount, mut failure) = (Amount::default(), None);
-        layout.begin_emptying(page, |index, block, shape| {
+        let mut listed = 0;
+        let is_whole = layout.list_for_emptying(page, &mut cursor, |index, block, shape| {
+            if amount.moves == count || listed >= size {
+                return false;
+            }
+            listed += u64::from(shape.size);
             let Block { stamp, offset, .. } = *block;
             moves.push(PlannedMove { index, stamp, offset, shape, destination: NONE });
             amount = amount.plus(Amount::of(block));
             failure = failure.or(pass.obstacle(block));
+            true
         });
-        Self { page, moves, amount, failure }
+        Self { page, moves, amount, failure, rest: (!is_whole).then_some(cursor) }
+    }
+
+    /// The moves that have no destination.
+    pub fn unplaced(&mut self) -> impl Iterator<Item = &mut PlannedMove> {
+        self.moves.iter_mut().filter(|planned| planned.destination == NONE)
     }
 }
 

@@ -3,8 +3,8 @@
 use super::history::{History, PageHistory};
 use super::pass::{Amount, Pass};
 use crate::Result;
-use crate::layout::{Layout, Relocation};
-use crate::policy::Policy;
+use crate::layout::{Layout, Relocation, Role};
+use crate::policy::{Goal, PageSizes};
 
 /// What the planner needs from the heap around the pool.
 pub(crate) trait Surroundings {
@@ -14,11 +14,11 @@ pub(crate) trait Surroundings {
     /// Says that about `count` moves follow, so that the heap can make room to list them.
     fn expect_moves(&mut self, count: usize);
 
-    /// The bytes that the budget has left.
-    fn headroom(&self) -> u64;
+    /// The bytes that the budget has left for a pool.
+    fn headroom(&self, layout: &Layout) -> u64;
 
-    /// Adds an open page of `size` bytes that is to replace a larger one, and returns its slot.
-    fn add_smaller_page(&mut self, layout: &mut Layout, size: u64) -> Result<u32>;
+    /// Adds a page of `size` bytes that is to replace a larger one, and returns its slot.
+    fn add_smaller_page(&mut self, layout: &mut Layout, size: u64, role: Role) -> Result<u32>;
 
     /// Whether data can be copied into and out of a buffer yet.
     fn is_ready(&self, buffer: u32) -> bool;
@@ -39,11 +39,15 @@ pub(super) enum Progress {
 
 pub(super) struct Scope<'a, S> {
     pub layout: &'a mut Layout,
-    pub policy: &'a mut Policy,
+    pub sizes: &'a PageSizes,
     pub history: &'a mut History,
     pub pass: &'a mut Pass,
     pub heap: &'a mut S,
-    /// The pool's capacity when the job started. The job's own pages never leave it above that.
+    /// What `defragment` wants now. A process has no goal, and does all that its strategy can.
+    pub goal: Option<Goal>,
+    /// The words that alignment is expected to leave between the pool's allocations.
+    pub gaps: u64,
+    /// The pool's capacity when the job started. A process never leaves it above that.
     pub start_capacity: u64,
 }
 
@@ -65,9 +69,9 @@ impl<S: Surroundings> Scope<'_, S> {
         self.layout.pages().iter().all(|(_, page)| self.heap.is_ready(page.buffer))
     }
 
-    /// The free words that the job must not count on.
-    pub fn spare_room(&self) -> u64 {
-        let trigger = &self.policy.trigger;
-        if self.pass.automatic && trigger.refused.is_none() { trigger.working_room() } else { 0 }
+    /// What `words` of allocations take when they are packed.
+    pub fn packed(&self, words: u32) -> u64 {
+        let share = f64::from(words) / self.layout.usage().used.max(1) as f64;
+        u64::from(words) + (share * self.gaps as f64).ceil() as u64
     }
 }

@@ -1,10 +1,12 @@
-//! Choosing the next round of a job. The strategies differ only here.
+//! Choosing the next round of a process. The strategies differ only here.
 
 use std::collections::BTreeSet;
 
 use super::compaction::Forecast;
+use super::evacuation::Kind;
 use super::history::Tried;
 use super::pass::Amount;
+use super::round::{Round, close_empty_pages};
 use super::scope::{Scope, Surroundings};
 use crate::layout::{Page, Role};
 use crate::policy::MIN_PAGE_BYTES;
@@ -16,26 +18,11 @@ use crate::{DefragmentationStrategy as Strategy, LeftoverReason};
 const MAX_FAILURES: u32 = 3;
 /// The most bytes that a `Balanced` process compacts for each byte that this releases.
 const MAX_COMPACTION_COST: u64 = 16;
-/// The same for `defragment`.
-const MAX_AUTOMATIC_COMPACTION_COST: u64 = 3;
-
-/// The pages to work on next, by slot. It is empty if a page was tried and nothing came of it.
-#[derive(Default)]
-pub(super) struct Round {
-    /// The pages to compact. They come first, since the others may need the room.
-    pub compact: Vec<u32>,
-    /// The pages to empty into the holes of others.
-    pub evacuate: Vec<u32>,
-    /// The page to replace with a smaller one.
-    pub shrink: Option<u32>,
-}
 
 /// Returns the most rewarding round that has not been tried, if there is one.
 pub(super) fn next_round(scope: &mut Scope<impl Surroundings>) -> Option<Round> {
-    // Moving data into an empty page would only keep that one instead of another.
-    let empty = scope.layout.empty_pages().filter(|(_, page)| page.role == Role::Open);
-    for slot in empty.map(|(slot, _)| slot).collect::<Vec<_>>() {
-        scope.layout.set_role(slot, Role::Closed);
+    if !scope.sizes.is_one_page() {
+        close_empty_pages(scope.layout);
     }
 
     // A fixed charge for each page makes a large one go before a small one that is as full.
@@ -45,8 +32,7 @@ pub(super) fn next_round(scope: &mut Scope<impl Surroundings>) -> Option<Round> 
     let mut pages: Vec<_> = open().map(|(slot, page)| (cost(page), slot)).collect();
     pages.sort_unstable();
     let pages = pages.into_iter().map(|(_, slot)| slot).collect();
-    let free: u64 = open().map(|(_, page)| u64::from(page.free())).sum();
-    let slack = free.saturating_sub(scope.spare_room());
+    let slack = open().map(|(_, page)| u64::from(page.free())).sum();
     Chooser { scope, pages, slack }.choose()
 }
 
@@ -84,13 +70,13 @@ impl<S: Surroundings> Chooser<'_, '_, S> {
     }
 
     fn is_oversized(&self, slot: u32) -> bool {
-        self.scope.policy.sizes.is_oversized(self.page(slot), self.scope.pass.strategy)
+        self.scope.sizes.is_oversized(self.page(slot), self.scope.pass.strategy)
             && self.may_try(slot, Tried::SHRINKING)
     }
 
     fn shrink(&mut self, slot: u32) -> Round {
         self.scope.history_of(slot).tried |= Tried::SHRINKING;
-        Round { shrink: Some(slot), ..Round::default() }
+        Round { evacuate: vec![(slot, Kind::Shrink)], ..Round::default() }
     }
 
     /// Shrinks a page that cannot go, and would be mostly empty even with all the others emptied
@@ -126,7 +112,7 @@ impl<S: Surroundings> Chooser<'_, '_, S> {
                 history.left = obstacle;
             } else {
                 slack -= size;
-                round.evacuate.push(slot);
+                round.evacuate.push((slot, Kind::IntoHoles));
             }
         }
         (!round.evacuate.is_empty()).then_some(round)
@@ -137,8 +123,7 @@ impl<S: Surroundings> Chooser<'_, '_, S> {
         if self.scope.history.failed_room >= MAX_FAILURES {
             return None;
         }
-        let is_thorough = self.scope.pass.strategy == Strategy::Full
-            || self.scope.policy.trigger.refused.is_some();
+        let is_thorough = self.scope.pass.strategy == Strategy::Full;
         let capacity = self.scope.layout.usage().capacity;
         let slot = self.pages.iter().copied().find(|&slot| {
             let size = u64::from(self.page(slot).size);
@@ -149,7 +134,7 @@ impl<S: Surroundings> Chooser<'_, '_, S> {
         self.scope.history.failed_room += 1;
         self.scope.history_of(slot).tried |= Tried::MAKING_ROOM;
         Some(match self.pages_to_compact_for(slot) {
-            Ok(compact) => Round { compact, evacuate: vec![slot], shrink: None },
+            Ok(compact) => Round { compact, evacuate: vec![(slot, Kind::IntoHoles)], hole: None },
             Err(reason) => {
                 self.scope.history_of(slot).left = Some(reason);
                 Round::default()
@@ -171,7 +156,6 @@ impl<S: Surroundings> Chooser<'_, '_, S> {
         let released = bytes(self.page(source).size);
         let mut allowance = match pass.strategy {
             Strategy::Full => u64::MAX,
-            _ if pass.automatic => MAX_AUTOMATIC_COMPACTION_COST * released,
             _ => MAX_COMPACTION_COST * released,
         };
         let mut others = self.pages.iter().copied().filter(|&page| page != source);
@@ -210,9 +194,8 @@ impl<S: Surroundings> Chooser<'_, '_, S> {
             let (free, used) = (page.free(), page.used);
             // Joining less than a fifth would copy over four bytes for each that it joins.
             let is_roomy = is_pool_roomy && free >= page.size / 5;
-            let may_help = scope.policy.trigger.refused.is_some_and(|size| size <= free);
             let is_tried = scope.history_of(slot).tried.contains(Tried::COMPACTING);
-            if is_tried || free == 0 || !(is_full || is_roomy || may_help) {
+            if is_tried || free == 0 || !(is_full || is_roomy) {
                 continue;
             }
             let forecast = Forecast::new(scope.layout, slot, scope.pass);
@@ -220,11 +203,7 @@ impl<S: Surroundings> Chooser<'_, '_, S> {
             history.tried |= Tried::COMPACTING;
             history.left = forecast.obstacle.or(history.left);
             let (before, after) = (forecast.largest_hole, forecast.largest_hole_after);
-            // One page with room for what was refused is enough.
-            let served = scope.policy.trigger.note_hole(after);
-            let is_needed = served.is_some_and(|size| size > before);
-            if forecast.cost.moves > 0 && (is_full || is_needed || is_roomy && after / 2 >= before)
-            {
+            if forecast.cost.moves > 0 && (is_full || is_roomy && after / 2 >= before) {
                 round.compact.push(slot);
             }
             // A round looks no further ahead than one pass could move.

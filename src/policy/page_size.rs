@@ -8,6 +8,9 @@ use crate::{DefragmentationStrategy as Strategy, Error, PoolDescriptor, Result};
 pub(crate) const MIN_PAGE_BYTES: u64 = 256 << 10;
 /// The largest page that a pool picks for allocations to share.
 const MAX_SHARED_PAGE_BYTES: u64 = 64 << 20;
+/// Under a budget, a shared page is at most this fraction of it, but may always be 4 KiB.
+const PAGES_IN_A_BUDGET: u64 = 32;
+const MIN_SHARED_LIMIT: u64 = 4 << 10;
 /// The room that a large page leaves for the bytes that the backing adds to it.
 const PADDING_BYTES: u64 = 256;
 /// The `Full` strategy sizes its pages in these units.
@@ -18,6 +21,8 @@ pub(crate) struct PageSizes {
     /// The size of every shared page, if the pool has a fixed one.
     pub fixed: Option<u64>,
     pub max_pages: Option<u32>,
+    /// The largest page that allocations may share, which the budget must have room to replace.
+    pub max_shared: u64,
     granularity: u64,
     max_size: u64,
     /// What a large page leaves of a round size for the bytes that are added to its buffer.
@@ -27,20 +32,64 @@ pub(crate) struct PageSizes {
 }
 
 impl PageSizes {
-    pub fn new(pool: &PoolDescriptor, rules: &Rules, padded: bool) -> Result<Self> {
+    /// `unclaimed` is the part of the `budget` that pools with a page limit have not been sized for.
+    pub fn new(
+        pool: &PoolDescriptor,
+        rules: &Rules,
+        padded: bool,
+        budget: u64,
+        unclaimed: u64,
+    ) -> Result<Self> {
         require(pool.max_pages != Some(0), "max_pages", 0, "be at least 1")?;
         let mut sizes = Self {
             fixed: None,
             max_pages: pool.max_pages,
             granularity: rules.granularity,
-            max_size: rules.max_size,
+            max_size: 0,
+            max_shared: 0,
             padding: rules.tail + if padded { PADDING_BYTES } else { 0 },
             at_last_growth: Usage::default(),
         };
-        let largest = sizes.less_padding(MAX_SHARED_PAGE_BYTES).min(rules.max_size);
+        sizes.set_budget(budget, rules);
+        let half = (unclaimed / 2 / rules.granularity).max(1) * rules.granularity;
+        let largest = sizes.less_padding(MAX_SHARED_PAGE_BYTES).min(rules.max_size).min(half);
         sizes.fixed = pool.page_size.or(pool.max_pages.map(|_| largest));
         sizes.fixed.map_or(Ok(()), |size| sizes.check(size))?;
         Ok(sizes)
+    }
+
+    pub fn set_budget(&mut self, budget: u64, rules: &Rules) {
+        self.max_size = rules.max_size;
+        self.max_shared = 1 << (budget / PAGES_IN_A_BUDGET).max(MIN_SHARED_LIMIT).ilog2();
+    }
+
+    /// Whether a page stays when it is empty. The caller may have bound a pool's only one for good.
+    pub fn keeps(&self, page: &Page) -> bool {
+        self.is_one_page() && page.is_in_service()
+    }
+
+    /// The role of a page of `size` that takes allocations.
+    pub fn role_of(&self, size: u64) -> Role {
+        if self.fixed.is_none() && size > self.max_shared { Role::Large } else { Role::Open }
+    }
+
+    /// Whether an idle page waits for a request of about its size, so that no small allocation
+    /// settles in it and keeps it alive.
+    pub fn is_large(&self, page: &Page) -> bool {
+        self.fixed.is_none()
+            && bytes(page.size) > self.max_shared.min(MAX_SHARED_PAGE_BYTES / 2)
+            && page.role == Role::Open
+    }
+
+    /// Whether a request of `size` words may have an empty large page. A cautious pool is less
+    /// particular, because the alternative is a new buffer.
+    pub fn suits(&self, page: &Page, size: u32, is_cautious: bool) -> bool {
+        let least = match self.role_of(bytes(page.size)) {
+            Role::Large => page.size - page.size / 16,
+            _ if is_cautious || bytes(page.size) <= MAX_SHARED_PAGE_BYTES => page.size / 32,
+            _ => page.size - page.size / 8,
+        };
+        (least..=page.size).contains(&size)
     }
 
     /// Refuses a page size that the pool cannot have.
@@ -79,7 +128,8 @@ impl PageSizes {
     }
 
     /// The size that the pool would like its next page to have, and the least that will do.
-    pub fn next_page(&self, request: Request, usage: Usage) -> (u64, u64) {
+    /// `room` is what the allocation is expected to grow by.
+    pub fn next_page(&self, request: Request, room: u64, usage: Usage) -> (u64, u64) {
         let needed = bytes(request.shape.size);
         if self.role_for(request) == Role::Dedicated {
             return (needed, needed);
@@ -99,22 +149,38 @@ impl PageSizes {
         };
         let growth = growth.clamp(MIN_PAGE_BYTES, MAX_SHARED_PAGE_BYTES);
         let nearest_power = 1u64 << (growth + growth / 2).ilog2();
-        let size = nearest_power.max((2 * needed).next_power_of_two());
-        if size > MAX_SHARED_PAGE_BYTES {
-            return (needed, needed);
+        let largest = self.max_shared.min(MAX_SHARED_PAGE_BYTES);
+        if 2 * needed > largest {
+            // Large pages come in 32 sizes to each power of two, so that similar requests can reuse them.
+            let wanted = needed + room;
+            let class =
+                wanted.next_multiple_of((wanted.next_power_of_two() / 64).max(self.granularity));
+            return (class.min(self.max_size), needed);
         }
-        (self.less_padding(size).min(self.max_size), needed)
+        let size = nearest_power.max((2 * needed).next_power_of_two()).min(largest);
+        (self.less_padding(size).min(self.max_size).max(needed), needed)
     }
 
-    /// How much of the budget's `room` a page may take. It is half at most, so that other pools and
-    /// defragmentation still find some.
-    pub fn share_of(&self, room: u64) -> u64 {
-        (room / 2).max(MIN_PAGE_BYTES).min(room) / self.granularity * self.granularity
+    /// How much of the `available` bytes a new page may take, if the request needs less. It is half
+    /// at most, so that other pools still find some, until little is left.
+    pub fn share_of(&self, available: u64) -> u64 {
+        let little = MIN_PAGE_BYTES.min(self.max_shared / 4);
+        (available / 2).max(little).min(available) / self.granularity * self.granularity
     }
 
     /// The size to try when the device has refused a page of `size`.
     pub fn after_failure(size: u64, least: u64) -> u64 {
         least.max(MIN_PAGE_BYTES).min(size)
+    }
+
+    /// The size below which `defragment` makes no page smaller, unless the budget needs the room.
+    pub fn smallest(&self) -> u64 {
+        if self.fixed.is_some() { 0 } else { MIN_PAGE_BYTES.min(self.max_shared / 4) }
+    }
+
+    /// Rounds up the size of a page that `defragment` creates.
+    pub fn rounded(&self, size: u64) -> u64 {
+        size.next_multiple_of(self.granularity)
     }
 
     pub fn note_growth(&mut self, usage: Usage) {

@@ -3,6 +3,8 @@
 pub mod counting;
 #[cfg(feature = "headless")]
 pub mod headless;
+#[cfg(feature = "model")]
+pub mod load;
 pub mod logging;
 #[cfg(feature = "model")]
 pub mod model;

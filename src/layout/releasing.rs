@@ -1,0 +1,69 @@
+//! Making freed ranges reusable once no recorded command uses them.
+
+use super::Layout;
+use super::block::{Block, Shape};
+use super::pages::Role;
+
+impl Layout {
+    /// Notes that no recorded command uses the pending ranges any more, so they join the backlog.
+    /// Returns the most words that were in use at once since the last call.
+    #[inline]
+    pub fn end_use_of_pending(&mut self) -> u64 {
+        let peak = std::mem::take(&mut self.space.peak).max(self.space.used);
+        let peak = peak.saturating_sub(self.reserved_size + self.backlog_size);
+        if self.backlog.len() < self.pending.len() {
+            std::mem::swap(&mut self.backlog, &mut self.pending);
+        }
+        self.backlog.append(&mut self.pending);
+        self.backlog_size += std::mem::take(&mut self.pending_size);
+        peak
+    }
+
+    #[inline]
+    pub fn backlog_count(&self) -> usize {
+        self.backlog.len()
+    }
+
+    /// Makes up to `count` ranges of the backlog reusable, and returns how many.
+    #[inline]
+    pub fn release_backlog(&mut self, count: usize) -> usize {
+        let count = count.min(self.backlog.len());
+        if count == 0 {
+            return 0;
+        }
+        let mut backlog = std::mem::take(&mut self.backlog);
+        let kept = backlog.len() - count;
+        if self.rules.zeroed {
+            for &index in &backlog[kept..] {
+                let Block { page, offset, size, .. } = self.space.blocks[index];
+                self.vacate(page, offset, size);
+            }
+        }
+        let used = self.space.used;
+        self.space.release_all(&mut backlog[kept..]);
+        self.backlog_size -= used - self.space.used;
+        backlog.truncate(kept);
+        // The larger of the two lists is always the next one to fill.
+        self.backlog = backlog;
+        if kept == 0 && self.pending.is_empty() && self.backlog.capacity() > self.pending.capacity()
+        {
+            std::mem::swap(&mut self.backlog, &mut self.pending);
+        }
+        count
+    }
+
+    /// Whether one of the latest frees leaves a range that has `shape`.
+    pub fn has_pending_fit(&self, shape: Shape) -> bool {
+        let mut latest = self.pending.iter().rev().take(64).map(|&index| self.block(index));
+        latest.any(|block| shape.fits(block) && self.pages()[block.page].role == Role::Open)
+    }
+
+    /// Gives back the host memory that the records of freed allocations took.
+    pub fn trim_records(&mut self) {
+        self.tags.truncate(self.space.blocks.trim());
+        self.tags.shrink_to_fit();
+        self.pending.shrink_to_fit();
+        self.backlog.shrink_to_fit();
+        self.to_clear.shrink_to_fit();
+    }
+}

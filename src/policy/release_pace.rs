@@ -1,0 +1,27 @@
+//! How many freed ranges one `defragment` makes reusable, so that a huge unload does not stall it.
+
+use crate::layout::EFFORT_OF_A_CALL;
+
+/// The most frames over which one unload is spread.
+const MAX_FRAMES: u64 = 96;
+
+#[derive(Default)]
+pub(crate) struct ReleasePace {
+    /// The running total of allocations at the last call, and how many that frame made.
+    made: (u32, u32),
+    /// The share of each frame in the ranges that are waiting.
+    share: u64,
+}
+
+impl ReleasePace {
+    /// `made` is the running total of allocations, and `waiting` the number of freed ranges.
+    pub fn quota(&mut self, made: u32, waiting: u64) -> usize {
+        let in_frame = made.wrapping_sub(self.made.0);
+        // A program that replaces this many in every frame has to get as many back in each.
+        let habitual = in_frame.min(self.made.1);
+        self.made = (made, in_frame);
+        let usual = u64::from(EFFORT_OF_A_CALL);
+        self.share = if waiting > usual { self.share.max(waiting / MAX_FRAMES) } else { 0 };
+        (usual.max(self.share) + u64::from(habitual)).try_into().unwrap_or(usize::MAX)
+    }
+}

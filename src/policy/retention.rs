@@ -1,0 +1,147 @@
+//! How much memory a pool may keep beyond what it uses. Sizes are in words.
+//!
+//! A pool may keep a quarter more than it *needs*. At first it needs only what it uses now, so
+//! memory comes back at once. If it then has to grow again, releasing was a mistake, and the pool
+//! turns *cautious*: it needs the most that it has used in the last 80 frames. If it has to grow
+//! again even under that same load, its allocations need more slack, and it may keep another quarter.
+//! All of this is forgotten when the load falls or stops, so the past delays nothing for longer.
+
+use crate::layout::{Page, Role, Usage};
+use crate::span::WORD;
+
+/// An empty page outlives this many frames, so that a pool that hovers at a page boundary does not
+/// create and destroy a buffer in each.
+const KEEP_FRAMES: u64 = 4;
+/// Peaks are remembered for [`PERIODS`] periods of this length, the present one included.
+const PERIOD_FRAMES: u64 = 16;
+const PERIODS: usize = 5;
+/// What counts as lately.
+const MEMORY_FRAMES: u64 = PERIOD_FRAMES * (PERIODS as u64 - 1);
+/// The most quarters that mistakes can add to what a pool may keep.
+const MAX_EXTRA_QUARTERS: u64 = 8;
+
+#[derive(Clone, Default)]
+pub(crate) struct Retention {
+    /// The most that was in use in each of the latest periods.
+    peaks: [u64; PERIODS],
+    /// The running total of allocated bytes when the last frame ended.
+    allocated_bytes: u64,
+    /// How much each of the last two frames allocated.
+    turnover: [u64; 2],
+    /// The last frame that allocated anything.
+    last_busy: u64,
+    /// The highest usage since the pool last shrank, and the frame that reached it.
+    high: (u64, u64),
+    /// The size of the last page that allocations added. It is room to grow while usage rises.
+    newest_page: u64,
+    /// The frame in which the pool last shrank and what it needed then, unless it has grown since.
+    last_release: Option<(u64, u64)>,
+    caution: Option<Caution>,
+}
+
+#[derive(Clone, Copy)]
+struct Caution {
+    /// The recent peak at the last mistake.
+    peak: u64,
+    extra_quarters: u64,
+}
+
+impl Retention {
+    /// Notes the end of a frame, in which at most `peak` was in use.
+    #[inline]
+    pub fn note_frame(&mut self, usage: Usage, peak: u64, frame: u64) {
+        let recorded = &mut self.peaks[(frame / PERIOD_FRAMES) as usize % PERIODS];
+        *recorded = if frame.is_multiple_of(PERIOD_FRAMES) { peak } else { peak.max(*recorded) };
+        let earlier = std::mem::replace(&mut self.allocated_bytes, usage.allocated_bytes);
+        self.turnover = [usage.allocated_bytes.wrapping_sub(earlier) / WORD, self.turnover[0]];
+        if self.turnover[0] > 0 {
+            self.last_busy = frame;
+        }
+        if peak > self.high.0 + self.high.0 / 256 {
+            self.high = (peak, frame);
+        }
+        if let Some(caution) = self.caution
+            && (self.recent_peak() < caution.peak / 4 * 3 || frame - self.last_busy > MEMORY_FRAMES)
+        {
+            self.caution = None;
+        }
+    }
+
+    /// Notes that allocations have made the pool add a page of `size`, while it used `used`.
+    pub fn note_growth(&mut self, size: u64, used: u64, frame: u64) {
+        self.newest_page = size;
+        if let Some((then, needed)) = self.last_release.take() {
+            let is_same_load = used <= needed + needed / 8;
+            if is_same_load || frame - then <= MEMORY_FRAMES {
+                self.note_mistake(used, is_same_load);
+            }
+        }
+    }
+
+    /// Notes that the pool has released memory that it needed, or has moved data in vain.
+    pub fn note_mistake(&mut self, used: u64, needs_more_slack: bool) {
+        let raised = |caution: Caution| caution.extra_quarters + u64::from(needs_more_slack);
+        let extra_quarters = self.caution.map_or(0, raised).min(MAX_EXTRA_QUARTERS);
+        self.caution = Some(Caution { peak: self.recent_peak().max(used), extra_quarters });
+    }
+
+    /// Notes that the pool has released a page.
+    pub fn note_release(&mut self, used: u64, frame: u64) {
+        self.last_release = Some((frame, self.needed(used)));
+        self.high.0 = self.high.0.min(self.needed(used));
+        self.newest_page = 0;
+    }
+
+    pub fn is_cautious(&self) -> bool {
+        self.caution.is_some()
+    }
+
+    /// Whether much of what the pool once used has been freed.
+    pub fn has_fallen(&self, used: u64) -> bool {
+        used < self.high.0 - self.high.0 / 8
+    }
+
+    fn recent_peak(&self) -> u64 {
+        self.peaks.into_iter().fold(0, u64::max)
+    }
+
+    /// What a pool that uses `used` between frames needs, apart from the gaps of alignment.
+    fn needed(&self, used: u64) -> u64 {
+        // The next frames allocate before their frees take effect. One busy frame does not count.
+        let habitual = used + 2 * self.turnover[0].min(self.turnover[1]);
+        let peak = self.recent_peak().max(used);
+        if self.is_cautious() { peak } else { peak.min(habitual) }
+    }
+
+    /// What `needed` comes to with `eighths` on top, and with what mistakes have added.
+    fn with_slack(&self, needed: u64, eighths: u64) -> u64 {
+        needed
+            + needed * (eighths + 2 * self.caution.map_or(0, |caution| caution.extra_quarters)) / 8
+    }
+
+    /// Whether `capacity` is more than the pool may keep. `gaps` is what alignment takes.
+    #[inline]
+    pub fn is_excessive(&self, capacity: u64, used: u64, gaps: u64, frame: u64) -> bool {
+        let is_growing = frame - self.high.1 < MEMORY_FRAMES && !self.has_fallen(used);
+        let room_to_grow = if is_growing { self.newest_page } else { 0 };
+        capacity > self.with_slack(self.needed(used) + gaps, 2) + room_to_grow
+    }
+
+    /// The capacity to shrink to, and how much of it has to stay free.
+    pub fn target(&self, used: u64, gaps: u64, is_tight: bool) -> (u64, u64) {
+        let needed = self.needed(used) + gaps;
+        (self.with_slack(needed, u64::from(!is_tight)), self.with_slack(needed, 0) - used - gaps)
+    }
+
+    /// Whether a page that has been idle for `frames` should be destroyed.
+    pub fn has_expired(&self, page: &Page, frames: u64, usage: Usage) -> bool {
+        match page.role {
+            Role::Closed | Role::Dedicated | Role::Replaced => true,
+            _ if !self.is_cautious() => frames >= KEEP_FRAMES,
+            _ => {
+                frames > MEMORY_FRAMES
+                    && usage.capacity > self.with_slack(self.needed(usage.used), 2)
+            }
+        }
+    }
+}
