@@ -82,6 +82,7 @@ pub struct Routes {
 impl Routes {
     pub fn new(adapter: &wgpu::AdapterInfo, compute: bool) -> Self {
         let webgpu = adapter.backend == Backend::BrowserWebGpu;
+        // Without compute, only the last of these arguments counts.
         let routes = |max_region_bytes, min_regions, lanes, max_arena_write_bytes| Self {
             dispatch: compute.then_some(Dispatch { max_region_bytes, min_regions, lanes }),
             uses_staging: !webgpu,
@@ -93,6 +94,7 @@ impl Routes {
             DeviceType::Cpu if webgpu => {
                 Self { max_unstaged_write_bytes: 1 << 10, ..routes(256, 32, 1, 1 << 10) }
             }
+            DeviceType::Cpu if !compute && !cfg!(target_family = "wasm") => routes(0, 0, 0, 512),
             _ if !compute => routes(0, 0, 0, 1 << 10),
             DeviceType::Cpu => {
                 Self { first_batch_bytes: 512 << 10, ..routes(2 << 10, 96, 1, 2 << 10) }

@@ -1,5 +1,6 @@
 //! With no memory left, an upload lands through the staging that exists, or is refused.
 
+use test_driver::BufferKind;
 use wgpu_heap::DefragmentationStrategy::Fast;
 use wgpu_heap::Error;
 
@@ -61,13 +62,15 @@ async fn writes_in_the_arena_land_although_memory_ends_before_their_flush(rig: &
 }
 
 #[apply(driver_test)]
-async fn moves_and_clears_take_commands_if_their_table_cannot_be_staged(rig: &Rig) {
+async fn moves_take_commands_if_the_shaders_table_cannot_be_staged(rig: &Rig) {
     let (mut heap, pool) = rig.heap_with_pages(64 * KIB);
-    let live = fragment(&mut heap, pool, 1024, 256).await;
+    let live = fragment(&mut heap, pool, 512, 256).await;
     heap.trim();
-    rig.monitor().fail_buffer(test_driver::BufferKind::Staging, 0);
-    assert!(!defragment(&mut heap, &strategy(Fast)).await.concat().is_empty());
-    assert_eq!(rig.monitor().planned_failure(), None, "no staging was asked for");
+    rig.reset_counts();
+    rig.monitor().fail_buffer(BufferKind::Staging, 0);
+    let moves = defragment(&mut heap, &strategy(Fast)).await.concat().len() as u64;
+    let counts = rig.monitor().counts();
+    assert!(counts.failed_buffers == 1 && counts.copies >= moves, "{moves} moves: {counts:?}");
     rig.assert_intact(&mut heap, &live).await;
 }
 
@@ -76,7 +79,7 @@ async fn a_readback_whose_marker_cannot_be_staged_is_refused(rig: &Rig) {
     let (mut heap, _, live) = rig.fragmented_heap().await;
     heap.trim();
     rig.reset_counts();
-    rig.monitor().fail_buffer(test_driver::BufferKind::Staging, 0);
+    rig.monitor().fail_buffer(BufferKind::Staging, 0);
     assert_refused!(heap.read(live[0].handle, ..), Error::OutOfMemory { .. });
     assert_eq!(heap.statistics().readback_bytes, 0);
     assert_eq!(heap.read(live[0].handle, ..).unwrap().wait().unwrap(), live[0].bytes);

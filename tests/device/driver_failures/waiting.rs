@@ -41,12 +41,16 @@ async fn a_write_that_does_not_submit_runs_no_callback_of_the_hosts(rig: &Rig) {
 #[apply(driver_test)]
 async fn a_fence_and_a_readback_do_not_wait_for_later_work(rig: &Rig) {
     let (mut heap, _, mut live) = rig.fragmented_heap().await;
+    let other = regions(&heap, &live[1..2]).remove(0);
+    rig.driver().hold_later_work();
     live[0].rewrite(&mut heap);
     let readback = heap.read(live[0].handle, ..).unwrap();
     let fence = heap.flush();
+    // This releases the work so far. The callback submits the write, and unlike `submit`, it does
+    // not poll, so the fence is still pending.
     rig.driver().hold_later_work();
     rig.driver().time_out_waits(u32::MAX);
-    rig.submit(rig.encoder());
+    rig.queue.write_buffer(&other.buffer, other.offset, &[0; 4]);
     let later_work_is_done = callback(rig);
 
     fence.wait().unwrap();
