@@ -39,6 +39,11 @@ impl Resized {
         }
     }
 
+    /// Whether the caller's encoder may have yet to copy an allocation's contents to where it is.
+    pub fn awaits_copy(&self, allocation: Allocation) -> bool {
+        self.0.get(&allocation).is_some_and(|record| !record.sources.is_empty())
+    }
+
     pub fn has_shrunk(&self, allocation: Allocation) -> bool {
         self.0.get(&allocation).is_some_and(|record| record.has_shrunk)
     }

@@ -4,6 +4,7 @@ use super::Core;
 use super::budget::Refused;
 use super::context::{Contents, Context};
 use super::pool::{PoolState, Sweep};
+use super::resized::Resized;
 use crate::backing::Backing;
 use crate::error::require;
 use crate::layout::{Flags, Layout, Relocation, Request, Role, Shape};
@@ -89,7 +90,7 @@ impl<B: Backing> Core<B> {
         Ok((self.submit_changes(), copies))
     }
 
-    /// See [`Resized::sources`](super::Resized::sources).
+    /// See [`Resized::sources`].
     #[cfg(feature = "gpu")]
     #[inline]
     pub fn copy_sources_of(
@@ -124,6 +125,9 @@ impl<B: Backing> Core<B> {
         }
         if old.has(Flags::PINNED) {
             return Err(Error::Pinned);
+        }
+        if copier == Copier::Heap {
+            check_has_contents(&pool.layout, &self.resized, index)?;
         }
         // What has grown once is likely to again, and room for that makes the copies rare.
         let room = request.shape.size / 8;
@@ -182,6 +186,9 @@ impl<B: Backing> Core<B> {
         if layout.pages()[page].pinned > 0 {
             return Err(Error::Pinned);
         }
+        for (index, _) in layout.live_blocks_of(page) {
+            check_has_contents(layout, &self.resized, index)?;
+        }
         let shapes = layout.live_blocks_of(page).map(|(_, block)| layout.rules.shape_of(block));
         match bytes(shapes.fold(0, |end, shape| shape.end_after(end))) {
             requested if requested > size => Err(Error::TooLarge { requested, limit: size }),
@@ -238,6 +245,16 @@ impl<B: Backing> Core<B> {
 /// The page of a one-page pool, unless it has none or that has `size` bytes already.
 fn page_to_resize(layout: &Layout, size: u64) -> Option<u32> {
     layout.pages().find(|page| page.is_in_service() && bytes(page.size) != size)
+}
+
+/// Checks that the heap can copy an allocation. Where ranges are reused at once, only the caller's
+/// encoder has made the copy of a `resize_in`, and that may not have been submitted.
+fn check_has_contents(layout: &Layout, resized: &Resized, index: u32) -> Result<()> {
+    if layout.rules.immediate && resized.awaits_copy(layout.handle(index)) {
+        let reason = "the copy of a resize_in may still be in your encoder; end the frame first";
+        return Err(Error::OutOfOrder { reason });
+    }
+    Ok(())
 }
 
 /// Checks that data can be copied from one page to another. A buffer that may turn out not to exist

@@ -20,7 +20,9 @@ impl Heap {
     ///
     /// Those of [`allocate`](Self::allocate), and [`Error::Pinned`](crate::Error) if a pinned
     /// allocation would have to move. On WebGPU, a move that involves a new buffer gives
-    /// [`Error::WouldBlock`](crate::Error): await [`flush`](Self::flush) and call again.
+    /// [`Error::WouldBlock`](crate::Error): await [`flush`](Self::flush) and call again. In a
+    /// [`Reuse::Immediate`](crate::Reuse) pool, a move that recorded commands may be in the way of
+    /// gives [`Error::OutOfOrder`](crate::Error): end the frame first, or use `resize_in`.
     pub fn resize(&mut self, allocation: Allocation, size: u64) -> Result<MoveReport> {
         self.take_notices();
         Ok(self.core.resize(allocation, size, Copier::Heap)?.0)
@@ -63,7 +65,8 @@ impl Heap {
     /// [`Error::TooLarge`](crate::Error) if the contents do not fit, and
     /// [`Error::Pinned`](crate::Error) if any is pinned. On WebGPU the first call creates the page
     /// and gives [`Error::WouldBlock`](crate::Error): await [`flush`](Self::flush), or draw a frame,
-    /// and call again.
+    /// and call again. In a [`Reuse::Immediate`](crate::Reuse) pool, it gives
+    /// [`Error::OutOfOrder`](crate::Error) in a frame in which `resize_in` has moved something.
     pub fn resize_pool(&mut self, pool: Pool, page_size: u64) -> Result<MoveReport> {
         self.take_notices();
         self.core.resize_pool(pool, page_size)

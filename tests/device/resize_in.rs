@@ -166,3 +166,24 @@ async fn a_refused_resize_records_nothing(rig: &Rig) {
     assert_refused!(heap.resize_in(encoder, block.handle, 512), Error::Pinned);
     cache.submit_and_check().await;
 }
+
+#[apply(device_test)]
+async fn in_an_immediate_pool_the_heap_does_not_copy_ahead_of_the_encoder(rig: &Rig) {
+    for max_pages in [None, Some(1)] {
+        let pool = PoolDescriptor { max_pages, ..paged(rig.shader_usage(), 4 * KIB) };
+        let mut cache = Cache::new(rig, PoolDescriptor { reuse: Reuse::Immediate, ..pool }).await;
+        cache.record_token();
+        cache.grow_by_moving(256).await;
+        cache.record_token();
+        let Cache { mut heap, pool, block, encoder, .. } = cache;
+        let enlarge = |heap: &mut Heap| match max_pages {
+            None => heap.resize(block.handle, 8 * KIB),
+            Some(_) => heap.resize_pool(pool, 8 * KIB),
+        };
+        assert_refused!(enlarge(&mut heap), Error::OutOfOrder { .. });
+        rig.submit(encoder);
+        heap.end_frame();
+        once_confirmed(&mut heap, enlarge).await.unwrap();
+        rig.assert_intact(&mut heap, &[block]).await;
+    }
+}

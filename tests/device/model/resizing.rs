@@ -84,6 +84,7 @@ impl Model<'_> {
         match self.heap.resize_pool(self.pools[pool].id, page_size) {
             Err(Error::InvalidValue { name: "max_pages", .. }) if !one_page => {}
             Err(Error::Pinned) if pinned => {}
+            Err(Error::OutOfOrder { .. }) if self.pools[pool].is_immediate() => {}
             Err(Error::TooLarge { requested, .. }) if requested > page_size => {}
             Err(Error::WouldBlock { .. }) if self.confirms_late() => {}
             Err(error) => self.assert_may_refuse(pool, &error),
