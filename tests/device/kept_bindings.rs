@@ -45,12 +45,16 @@ async fn memory_that_bindings_hold_is_reported_and_logged_once(rig: &Rig) {
     for _ in 0..2 {
         load_and_unload(rig, (&mut heap, pool), 640, KIB).await;
         left.clear();
-        for _ in 0..12 {
+        // A pool is left alone for a while after a job that gained nothing.
+        for _ in 0..60 {
             let lines = logged(|| left.extend(heap.defragment(&Default::default()).unwrap().left));
             warnings.extend(lines.into_iter().filter(|line| line.starts_with("WARN")));
         }
         assert_eq!(warnings.len(), 1, "{warnings:?}");
-        assert!(left.len() >= 10 && left.iter().all(|one| one.reason == LeftoverReason::Bound));
+        assert!(
+            left.len() >= 10 && left.iter().all(|one| one.reason == LeftoverReason::Bound),
+            "{left:?}"
+        );
     }
     assert!(warnings[0].contains("Cached") && warnings[0].contains("Rebinding::Manual"));
 }
