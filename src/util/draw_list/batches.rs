@@ -23,10 +23,13 @@ pub(super) struct Batch {
 
 /// Where the arguments of a mesh are.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+struct Place {
     batch: u32,
     position: u32,
 }
+
+/// The place of a slot that has no draw. An `Option` would make the list of places half as long again.
+const NOWHERE: Place = Place { batch: u32::MAX, position: 0 };
 
 #[derive(Default)]
 pub(super) struct Batches {
@@ -35,6 +38,8 @@ pub(super) struct Batches {
     keys: BTreeMap<PageId, usize>,
     /// The key of the batch that took the last draw, and is likely to take the next.
     last_key: usize,
+    /// Indexed by the slot of the mesh.
+    places: Vec<Place>,
 }
 
 impl Batches {
@@ -46,9 +51,32 @@ impl Batches {
         self.batches.iter_mut().map(|(_, batch)| batch)
     }
 
-    /// Adds the draw of the mesh in a slot.
+    /// The arguments of the mesh in a slot, if it has any.
     #[inline]
-    pub fn insert(&mut self, page: PageId, slot: u32, arguments: Arguments) -> Place {
+    pub fn get(&self, slot: u32) -> Option<Arguments> {
+        let place = self.places.get(slot as usize)?;
+        Some(self.batches.get(place.batch as usize)?.arguments[place.position as usize])
+    }
+
+    /// Gives the mesh in a slot its page and arguments, or with `None` takes it out.
+    #[inline]
+    pub fn set(&mut self, slot: u32, draw: Option<(PageId, Arguments)>) {
+        if self.places.len() <= slot as usize {
+            self.places.resize(slot as usize + 1, NOWHERE);
+        }
+        let place = self.places[slot as usize];
+        if let Some(batch) = self.batches.get_mut(place.batch as usize) {
+            if let Some((_, arguments)) = draw.filter(|&(page, _)| page == batch.page) {
+                return batch.overwrite(place.position, slot, arguments);
+            }
+            self.remove(place);
+        }
+        self.places[slot as usize] =
+            draw.map_or(NOWHERE, |(page, arguments)| self.push(page, slot, arguments));
+    }
+
+    #[inline]
+    fn push(&mut self, page: PageId, slot: u32, arguments: Arguments) -> Place {
         if self.batches.get(self.last_key).is_none_or(|batch| batch.page != page) {
             self.last_key = *self.keys.entry(page).or_insert_with(|| {
                 let (arguments, slots, changed, room) = Default::default();
@@ -66,36 +94,30 @@ impl Batches {
         Place { batch: self.last_key as u32, position: position as u32 }
     }
 
-    /// Changes a draw where it is, if it is in this page. Returns whether it is.
+    /// Takes a draw out, and fills its place with the last one of its batch.
     #[inline]
-    pub fn overwrite(&mut self, place: Place, page: PageId, arguments: Arguments) -> bool {
+    fn remove(&mut self, place: Place) {
         let batch = &mut self.batches[place.batch as usize];
-        if batch.page == page {
-            batch.arguments[place.position as usize] = arguments;
-            batch.changed.insert(place.position as usize);
-        }
-        batch.page == page
-    }
-
-    /// Takes a draw out. Returns the slot of the mesh whose draw has taken its place, if one has.
-    #[inline]
-    pub fn remove(&mut self, place: Place) -> Option<u32> {
-        let (batch, position) = (&mut self.batches[place.batch as usize], place.position as usize);
-        let (slot, arguments) = batch.slots.pop().zip(batch.arguments.pop())?;
+        let (slot, arguments) =
+            batch.slots.pop().zip(batch.arguments.pop()).expect("no batch is empty");
         batch.changed.remove(batch.slots.len());
-        if position < batch.slots.len() {
-            (batch.slots[position], batch.arguments[position]) = (slot, arguments);
-            batch.changed.insert(position);
-            return Some(slot);
-        }
-        if batch.slots.is_empty() {
+        if (place.position as usize) < batch.slots.len() {
+            batch.overwrite(place.position, slot, arguments);
+            self.places[slot as usize] = place;
+        } else if batch.slots.is_empty() {
             self.keys.remove(&self.batches.remove(place.batch as usize).page);
         }
-        None
     }
 }
 
 impl Batch {
+    #[inline]
+    fn overwrite(&mut self, position: u32, slot: u32, arguments: Arguments) {
+        let position = position as usize;
+        (self.slots[position], self.arguments[position]) = (slot, arguments);
+        self.changed.insert(position);
+    }
+
     /// Gives it other entries of the indirect buffer, which hold none of its arguments yet.
     pub fn move_to(&mut self, room: Range<usize>) {
         self.room = room;

@@ -1,30 +1,28 @@
 //! Keeping the batches in step with the meshes and the heap, and drawing them.
 
-use super::batches::{Batches, Place};
+use super::batches::Batches;
 use super::format::Format;
 use super::indirect::IndirectBuffer;
 use super::mesh::Geometry;
 use super::recorder::Recorder;
-use crate::wgpu::util::DrawIndexedIndirectArgs as Arguments;
-use crate::{Heap, PageId, Pool, Result};
+use crate::{Heap, Pool, Result};
 
-/// All that a draw needs to know of one slot of the list, so that it finds that in one place.
-#[derive(Clone, Copy, Default)]
-struct Slot {
-    /// `None` if the slot has no mesh, or one with nothing to draw.
-    geometry: Option<Geometry>,
-    place: Option<Place>,
-    is_stale: bool,
-}
+/// The slot of a mesh, and what it has to draw. `None` means that the mesh is removed.
+type Edit = (u32, Option<Geometry>);
+
+/// The edits that may wait in any case. A larger list keeps one for each mesh.
+const MIN_EDITS: usize = 256;
+/// Each step of catching up runs over this many meshes before the next step begins, so that their
+/// cache misses overlap.
+const CHUNK: usize = 256;
 
 pub(super) struct Draws {
     /// The pool of the meshes.
     pool: Pool,
     /// The pool's epoch when the batches were last brought up to date.
     epoch: u64,
-    slots: Vec<Slot>,
-    /// The slots whose mesh has been inserted, replaced or removed since then.
-    stale: Vec<u32>,
+    /// The edits since then, oldest first. `None` if there were so many that starting over is quicker.
+    edits: Option<Vec<Edit>>,
     batches: Batches,
     /// A device without the indirect draws that the meshes need has none.
     pub indirect: Option<IndirectBuffer>,
@@ -32,19 +30,14 @@ pub(super) struct Draws {
 
 impl Draws {
     pub fn new(pool: Pool, indirect: Option<IndirectBuffer>) -> Self {
-        let (slots, stale, batches) = Default::default();
-        Self { pool, epoch: 0, slots, stale, batches, indirect }
+        Self { pool, epoch: 0, edits: None, batches: Batches::default(), indirect }
     }
 
-    /// Notes what a slot has to draw from now on.
-    pub fn note(&mut self, number: usize, geometry: Option<Geometry>) {
-        if self.slots.len() <= number {
-            self.slots.resize(number + 1, Slot::default());
-        }
-        let slot = &mut self.slots[number];
-        slot.geometry = geometry.filter(|geometry| !geometry.is_empty());
-        if !std::mem::replace(&mut slot.is_stale, true) {
-            self.stale.push(number as u32);
+    /// Notes what a slot has to draw from now on, in a list of `count` meshes.
+    pub fn note(&mut self, slot: usize, geometry: Option<Geometry>, count: usize) {
+        self.edits.take_if(|edits| edits.len() > count.max(MIN_EDITS));
+        if let Some(edits) = &mut self.edits {
+            edits.push((slot as u32, geometry));
         }
     }
 
@@ -52,31 +45,38 @@ impl Draws {
     pub fn is_current(&self, heap: &Heap) -> bool {
         heap.epoch(self.pool) == Ok(self.epoch)
             && self.indirect.as_ref().is_none_or(|indirect| indirect.is_in_use(heap))
-            && self.stale.is_empty()
+            && self.edits.as_ref().is_some_and(Vec::is_empty)
     }
 
-    /// Brings the batches up to date, and the indirect buffer if it is not in use.
-    pub fn catch_up(&mut self, heap: &Heap, format: &Format) -> Result<()> {
-        let mut stale = std::mem::take(&mut self.stale);
-        match heap.changed_since(self.pool, self.epoch)? {
-            Some(moved) => {
-                stale.extend(moved.flat_map(|moved| heap.tag(moved)).map(|tag| tag as u32))
-            }
-            None => stale = (0..self.slots.len() as u32).collect(),
-        }
+    /// Brings the batches up to date, and the indirect buffer if it is not in use. `all` gives every
+    /// mesh, in case they have to be started over.
+    pub fn catch_up(
+        &mut self,
+        heap: &Heap,
+        format: &Format,
+        all: impl Iterator<Item = (usize, Geometry)>,
+    ) -> Result<()> {
+        let moved = heap.changed_since(self.pool, self.epoch)?;
         self.epoch = heap.epoch(self.pool)?;
-        // A caller can get at the handles through reports, and may have changed a tag.
-        stale.retain(|&number| (number as usize) < self.slots.len());
-
-        // Each step runs over many meshes before the next begins, so that their cache misses overlap.
-        let (mut geometries, mut draws) = (Vec::new(), Vec::new());
-        for numbers in stale.chunks(256) {
-            geometries.extend(numbers.iter().map(|&number| self.slots[number as usize].geometry));
-            draws.extend(geometries.drain(..).map(|geometry| {
-                let (location, arguments) = geometry?.locate(heap, format).ok()?;
-                Some((location.page, arguments))
-            }));
-            numbers.iter().zip(draws.drain(..)).for_each(|(&number, draw)| self.set(number, draw));
+        if let Some((edits, moved)) = self.edits.replace(Vec::new()).zip(moved) {
+            self.apply(heap, format, &edits);
+            let moved = Vec::from_iter(
+                moved.filter_map(|moved| Some((heap.tag(moved).ok()? as u32, moved))),
+            );
+            let mut edits = Vec::with_capacity(CHUNK);
+            for moved in moved.chunks(CHUNK) {
+                edits.clear();
+                // The old arguments tell the mesh's shape, which spares a visit to its record.
+                edits.extend(moved.iter().filter_map(|&(slot, allocation)| {
+                    let shape = format.shape(self.batches.get(slot)?);
+                    Some((slot, Some(Geometry { allocation, shape })))
+                }));
+                self.apply(heap, format, &edits);
+            }
+        } else {
+            self.batches = Batches::default();
+            let edits = Vec::from_iter(all.map(|(slot, geometry)| (slot as u32, Some(geometry))));
+            self.apply(heap, format, &edits);
         }
 
         if let Some(indirect) = &mut self.indirect
@@ -88,21 +88,17 @@ impl Draws {
         Ok(())
     }
 
-    /// Gives the mesh in a slot its page and arguments, or with `None` takes it out.
-    #[inline]
-    fn set(&mut self, number: u32, draw: Option<(PageId, Arguments)>) {
-        let Self { slots, batches, .. } = self;
-        slots[number as usize].is_stale = false;
-        if let Some(place) = slots[number as usize].place {
-            if draw.is_some_and(|(page, arguments)| batches.overwrite(place, page, arguments)) {
-                return;
-            }
-            if let Some(successor) = batches.remove(place) {
-                slots[successor as usize].place = Some(place);
-            }
+    fn apply(&mut self, heap: &Heap, format: &Format, edits: &[Edit]) {
+        let mut draws = Vec::with_capacity(edits.len().min(CHUNK));
+        for edits in edits.chunks(CHUNK) {
+            // A mesh cannot be found if its page has failed, or if a later edit has replaced it.
+            draws.extend(edits.iter().map(|&(slot, geometry)| {
+                let geometry = geometry.filter(|geometry| !geometry.is_empty());
+                let found = geometry.and_then(|geometry| geometry.locate(heap, format).ok());
+                (slot, found.map(|(location, arguments)| (location.page, arguments)))
+            }));
+            draws.drain(..).for_each(|(slot, draw)| self.batches.set(slot, draw));
         }
-        slots[number as usize].place =
-            draw.map(|(page, arguments)| batches.insert(page, number, arguments));
     }
 
     /// Draws each batch indirectly where it can, and otherwise one mesh at a time.

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use crate::wgpu::util::DrawIndexedIndirectArgs as Arguments;
 use crate::wgpu::{self, IndexFormat};
 use crate::{Error, Result};
 
@@ -81,8 +82,32 @@ impl Format {
         Ok(Self { vertex_size, data_size, index_format, stride })
     }
 
-    pub fn index_size(&self) -> u32 {
+    fn index_size(&self) -> u32 {
         self.index_format.byte_size()
+    }
+
+    /// The arguments that draw a mesh at this byte offset, with its whole page bound.
+    #[inline]
+    pub fn arguments(&self, shape: Shape, offset: u32) -> Arguments {
+        Arguments {
+            index_count: shape.index_count,
+            instance_count: 1,
+            first_index: (offset + shape.index_offset) / self.index_size(),
+            base_vertex: (offset / self.vertex_size) as i32,
+            first_instance: (offset + shape.data_offset).checked_div(self.data_size).unwrap_or(0),
+        }
+    }
+
+    /// The shape from which [`arguments`](Self::arguments) made these.
+    #[inline]
+    pub fn shape(&self, arguments: Arguments) -> Shape {
+        let offset = arguments.base_vertex as u32 * self.vertex_size;
+        let index_offset = arguments.first_index * self.index_size() - offset;
+        Shape {
+            data_offset: index_offset - self.data_size,
+            index_offset,
+            index_count: arguments.index_count,
+        }
     }
 
     pub fn check<'a, V: Pod, I: Pod, D: Pod>(

@@ -25,8 +25,8 @@ pub(super) struct Mesh {
 /// What it takes to work out the arguments of a mesh whose parts are in one allocation.
 #[derive(Clone, Copy)]
 pub(super) struct Geometry {
-    allocation: Allocation,
-    shape: Shape,
+    pub allocation: Allocation,
+    pub shape: Shape,
 }
 
 impl Mesh {
@@ -110,15 +110,7 @@ impl Geometry {
         format: &Format,
     ) -> Result<(Location<'heap>, Arguments)> {
         let location = heap.locate(self.allocation)?;
-        let (offset, shape) = (location.offset as u32, self.shape);
-        let arguments = Arguments {
-            index_count: shape.index_count,
-            instance_count: 1,
-            first_index: (offset + shape.index_offset) / format.index_size(),
-            base_vertex: (offset / format.vertex_size) as i32,
-            first_instance: (offset + shape.data_offset).checked_div(format.data_size).unwrap_or(0),
-        };
-        Ok((location, arguments))
+        Ok((location, format.arguments(self.shape, location.offset as u32)))
     }
 }
 

@@ -18,7 +18,7 @@ use draws::Draws;
 pub use format::DrawListDescriptor;
 use format::Format;
 use indirect::IndirectBuffer;
-use mesh::{Mesh, Pools};
+use mesh::{Geometry, Mesh, Pools};
 use recorder::Recorder;
 use slab::Slab;
 
@@ -158,7 +158,7 @@ impl DrawList {
             mesh.free(heap);
             return Err(error);
         }
-        self.draws_mut().note(id.slot, Some(mesh.geometry()));
+        self.note(id.slot, Some(mesh.geometry()));
         self.meshes.insert((id.serial, mesh));
         self.next_serial += 1;
         Ok(id)
@@ -180,7 +180,7 @@ impl DrawList {
         self.get(mesh)?;
         let parts = self.format.check(vertices, indices, data)?;
         let new = Mesh::new(heap, self.pools, &self.format, &parts, mesh.slot)?;
-        self.draws_mut().note(mesh.slot, Some(new.geometry()));
+        self.note(mesh.slot, Some(new.geometry()));
         std::mem::replace(&mut self.meshes[mesh.slot].1, new).free(heap);
         // The list has not grown, so it can do without a new indirect buffer.
         _ = self.fit(heap, self.meshes.len());
@@ -196,7 +196,7 @@ impl DrawList {
     pub fn remove(&mut self, heap: &mut Heap, mesh: MeshId) -> Result<()> {
         self.check_heap(heap)?;
         self.get(mesh)?;
-        self.draws_mut().note(mesh.slot, None);
+        self.note(mesh.slot, None);
         self.meshes.remove(mesh.slot).1.free(heap);
         // If there is no room for a smaller indirect buffer, the old one serves.
         _ = self.fit(heap, self.meshes.len());
@@ -223,7 +223,8 @@ impl DrawList {
         if !draws.is_current(heap) {
             drop(draws);
             let mut behind = self.draws.write().unwrap_or_else(PoisonError::into_inner);
-            behind.catch_up(heap, &self.format)?;
+            let all = self.meshes.iter().map(|(slot, (_, mesh))| (slot, mesh.geometry()));
+            behind.catch_up(heap, &self.format, all)?;
             draws = RwLockWriteGuard::downgrade(behind);
         }
         draws.record(heap, recorder);
@@ -299,6 +300,11 @@ impl DrawList {
 
     fn draws_mut(&mut self) -> &mut Draws {
         self.draws.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn note(&mut self, slot: usize, geometry: Option<Geometry>) {
+        let count = self.meshes.len();
+        self.draws_mut().note(slot, geometry, count);
     }
 
     /// Sizes the indirect buffer, if there is one, for `count` meshes.
