@@ -1,5 +1,7 @@
 //! Keeping the batches in step with the meshes and the heap, and drawing them.
 
+use std::hint::black_box;
+
 use super::batches::Batches;
 use super::format::Format;
 use super::indirect::IndirectBuffer;
@@ -59,6 +61,7 @@ impl Draws {
         let moved = heap.changed_since(self.pool, self.epoch)?;
         self.epoch = heap.epoch(self.pool)?;
         if let Some((edits, moved)) = self.edits.replace(Vec::new()).zip(moved) {
+            self.prefetch(heap, &edits);
             self.apply(heap, format, &edits);
             let moved = Vec::from_iter(
                 moved.filter_map(|moved| Some((heap.tag(moved).ok()? as u32, moved))),
@@ -86,6 +89,17 @@ impl Draws {
             log::debug!("a draw list makes plain draws in this frame: {error}");
         }
         Ok(())
+    }
+
+    /// Edits are scattered over the whole list, and `apply` branches on all that it reads. Reading that
+    /// first, in loops that do not, has the processor fetch it for many meshes at once.
+    fn prefetch(&self, heap: &Heap, edits: &[Edit]) {
+        for &(slot, _) in edits {
+            black_box(self.batches.get(slot));
+        }
+        for geometry in edits.iter().filter_map(|(_, geometry)| geometry.as_ref()) {
+            black_box(heap.tag(geometry.allocation).is_ok());
+        }
     }
 
     fn apply(&mut self, heap: &Heap, format: &Format, edits: &[Edit]) {
