@@ -10,6 +10,7 @@ mod arena;
 mod bookkeeping;
 mod budget;
 mod edges;
+mod generated;
 mod handles;
 mod host_memory;
 mod inspection;
@@ -17,12 +18,14 @@ mod interference;
 mod logging;
 mod pages;
 mod placement;
+mod placed;
 mod planning;
 mod process;
 #[cfg(not(target_family = "wasm"))]
 mod random_programs;
 mod resizing;
 mod scenarios;
+mod stalls;
 mod stepping;
 mod strategies;
 

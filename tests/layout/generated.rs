@@ -1,0 +1,25 @@
+//! The memory policy on programs that nobody wrote by hand. The soak runs many more.
+
+use support::load::{Load, Program};
+
+#[test]
+fn what_fits_is_placed_and_memory_comes_back() {
+    let totals: Vec<_> = (0..60).map(|seed| Program::new(seed).run().unwrap()).collect();
+    let refusals: u64 = totals.iter().map(|totals| totals.refusals).sum();
+    assert!(refusals > 100, "only {refusals} requests had to wait, which proves little");
+}
+
+#[test]
+fn a_steady_program_goes_quiet() {
+    for load in [Load::Steady, Load::FirstInFirstOut, Load::Swinging, Load::Bursts] {
+        let (mut moved, mut allocated, mut pages) = (0, 0, 0);
+        for seed in 0..6 {
+            let totals = Program::with_load(seed, load, 1200).run().unwrap();
+            moved += totals.late_moved_bytes;
+            allocated += totals.allocated_bytes / 4;
+            pages += totals.late_pages_created;
+        }
+        // Random sizes set a new record now and then, which takes a page.
+        assert!(moved <= allocated / 1000 && pages <= 6, "{load:?}: {moved} bytes, {pages} pages");
+    }
+}
