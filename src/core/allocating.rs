@@ -5,7 +5,7 @@ use super::budget::Refused;
 use super::pool::{PoolState, Sweep};
 use crate::backing::Backing;
 use crate::error::require;
-use crate::layout::{Attributes, EFFORT_OF_A_CALL, Flags, NONE, Page, Request, Role, Shape};
+use crate::layout::{Attributes, EFFORT_OF_A_CALL, Flags, NONE, Page, Request, Role, Shape, Usage};
 use crate::policy::PageSizes;
 use crate::span::{WORD, bytes};
 use crate::{Allocation, AllocationDescriptor, Error, Pool, Result};
@@ -124,20 +124,22 @@ impl<B: Backing> Core<B> {
     ) -> Result<u32> {
         let pool = self.pools.get(id)?;
         let (sizes, tail) = (&pool.policy.sizes, pool.layout.rules.tail);
-        let (wanted, least) = sizes.next_page(request, bytes(room), pool.layout.usage());
+        // Pages that are empty say nothing about how fast the pool is growing.
+        let usage = pool.layout.usage();
+        let usage = Usage { capacity: usage.capacity - pool.empty_size(), ..usage };
+        let (wanted, least) = sizes.next_page(request, bytes(room), usage);
         let may_grow = sizes.may_grow(least, || {
             let pages = pool.layout.pages().iter().filter(|(_, page)| page.is_in_service());
             pages.count() - pool.spare_pages().filter(|page| page.is_in_service()).count()
         });
-        let available = match may_grow {
-            true => self
-                .available(id, request.shape, least + tail, 2 * wanted + tail)?
-                .saturating_sub(tail),
-            false => 0,
-        };
+        let [available, spare] = match may_grow {
+            true => self.available(id, request.shape, least + tail, 2 * wanted + tail)?,
+            false => [0; 2],
+        }
+        .map(|bytes| bytes.saturating_sub(tail));
         let pool = self.pools.get_mut(id)?;
         if least <= available {
-            let size = pool.policy.sizes.share_of(available).clamp(least, wanted);
+            let size = pool.policy.sizes.share_of(available, spare, usage).clamp(least, wanted);
             return self.grow(id, size, request).or_else(|error| {
                 // The device may still have room for less, or once the idle pages are gone.
                 let modest = PageSizes::after_failure(size, least);
@@ -169,10 +171,11 @@ impl<B: Backing> Core<B> {
         if !is_dedicated {
             pool.policy.retention.note_growth(size / WORD, used, self.context.frame);
         }
-        // The idle pages did not suit this request. A cautious pool keeps the large ones for others.
+        let may_keep =
+            pool.policy.retention.may_keep_idle(pool.layout.usage().capacity + size / WORD);
+        // The idle pages did not suit this request. The large ones may be kept for others.
         pool.sweep_where(&mut self.context, |policy, page, _, _| {
-            let is_kept =
-                is_dedicated || page.role == Role::Large && policy.retention.is_cautious();
+            let is_kept = is_dedicated || page.role == Role::Large && may_keep;
             policy.sizes.max_pages.is_some() || !is_kept
         });
         let role = if is_dedicated { Role::Dedicated } else { pool.policy.sizes.role_of(size) };

@@ -2,7 +2,7 @@
 
 use super::Core;
 use super::context::unused_minimum;
-use super::pool::Sweep;
+use super::pool::{PoolState, Sweep};
 use crate::backing::Backing;
 use crate::layout::{EFFORT_OF_A_CALL, Shape};
 use crate::policy::{Demand, HeapOutlook, PoolOutlook, Room, Route};
@@ -61,29 +61,38 @@ impl<B: Backing> Core<B> {
         total
     }
 
-    /// The bytes that a new page for a request may take now, once the idle pages are gone. The
-    /// request needs `needed`, and has no use for more than `wanted`.
+    /// The bytes that a new page for a request may take now, once the idle pages are gone, and
+    /// those of them that may be room to spare. The request needs `needed`, and has no use for more than `wanted`.
     pub(super) fn available(
         &mut self,
         id: Pool,
         shape: Shape,
         needed: u64,
         wanted: u64,
-    ) -> Result<u64> {
+    ) -> Result<[u64; 2]> {
         let room = self.room(id, shape, needed)?;
         let left = room.budget.saturating_sub(room.reserved);
         // No reserve is as large as a sixteenth of the budget.
         if left.saturating_sub(room.held + room.budget / 16) >= wanted {
-            return Ok(wanted);
+            return Ok([wanted; 2]);
         }
-        let idle_bytes = |pool: &super::PoolState| {
-            pool.spare_pages().map(|page| bytes(page.size) + pool.layout.rules.tail).sum::<u64>()
+        let idle_bytes = |PoolState { layout, .. }: &PoolState, pages: u64| match layout.id == id {
+            true => pages,
+            // What a pool's minimum covers is of no use to the others.
+            false => pages.min(layout.reserved_bytes().saturating_sub(layout.rules.min_bytes)),
         };
-        let reserved = room.reserved - self.pools.iter().map(idle_bytes).sum::<u64>();
-        let untouchable = self.outlook(|_, _| {}).untouchable(room);
+        let idle = self.pools.iter().map(|pool| {
+            idle_bytes(
+                pool,
+                pool.spare_pages().map(|page| bytes(page.size) + pool.layout.rules.tail).sum(),
+            )
+        });
+        let reserved = room.reserved - idle.sum::<u64>();
         let own =
             unused_minimum(self.layout(id)?).min(self.context.budget.saturating_sub(reserved));
-        Ok(room.budget.saturating_sub(reserved + untouchable).max(own))
+        let outlook = self.outlook(|_, _| {});
+        let kept = [outlook.untouchable(room), room.held + outlook.reserve];
+        Ok(kept.map(|kept| room.budget.saturating_sub(reserved + kept).max(own)))
     }
 
     /// Destroys the idle pages if the budget needs that for a new page of `size` bytes in a pool.
@@ -155,6 +164,9 @@ impl<B: Backing> Core<B> {
                 remedy: if is_sure { Remedy::Later } else { heap.remedy(room) },
             },
         };
+        if page.is_some() {
+            self.demands.reserve = heap.untouchable(room) - room.held;
+        }
         match route {
             Some(route) => self.demands.insert(Demand {
                 pool: id,

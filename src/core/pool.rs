@@ -63,6 +63,11 @@ impl PoolState {
         usage.capacity - usage.unused()
     }
 
+    /// The words of the empty pages.
+    pub fn empty_size(&self) -> u64 {
+        self.layout.empty_pages().map(|(_, page)| u64::from(page.size)).sum()
+    }
+
     /// The empty pages that no recorded command uses, and that the pool can do without.
     pub fn spare_pages(&self) -> impl Iterator<Item = &Page> {
         let empty = self.layout.empty_pages().map(|(_, page)| page);
@@ -88,7 +93,7 @@ impl PoolState {
     fn reserve_empty_page(&mut self, shape: Shape) -> Option<u32> {
         let Policy { sizes, retention, .. } = &self.policy;
         let suits = |page: &Page| match page.role {
-            Role::Large => sizes.suits(page, shape.size, retention.is_cautious()),
+            Role::Large => sizes.suits(page, shape.size, retention.load_repeats),
             _ => false,
         };
         let pages = self.layout.empty_pages().filter(|(_, page)| suits(page));
@@ -141,12 +146,12 @@ impl PoolState {
     /// Notes that no recorded command uses the empty pages, as a frame has just ended.
     #[inline]
     fn mark_idle(&mut self, context: &Context<impl Backing>) {
-        let sizes = &self.policy.sizes;
+        let (sizes, load_repeats) = (&self.policy.sizes, self.policy.retention.load_repeats);
         // The time starts afresh for a page that is not ready, so a retried `resize` still finds it.
         self.layout.mark_idle(
             context.frame,
             |page| !context.is_ready(page.buffer),
-            |page| sizes.is_large(page),
+            |page| sizes.is_large(page, load_repeats),
         );
     }
 
@@ -232,7 +237,7 @@ impl PoolState {
                 return None;
             }
             // Empty pages go by themselves, when their time is up.
-            let empty: u64 = self.layout.empty_pages().map(|(_, page)| u64::from(page.size)).sum();
+            let empty = self.empty_size();
             self.sample(&mut pass.effort);
             if !is_excessive(self, usage.capacity - empty) {
                 return None;
@@ -267,7 +272,7 @@ impl PoolState {
         let Some(outcome) = outcome else { return false };
         if let Some(goal) = goal.filter(|_| !outcome.is_met) {
             let (usage, used) = (self.layout.usage(), self.used());
-            let empty: u64 = self.layout.empty_pages().map(|(_, page)| u64::from(page.size)).sum();
+            let empty = self.empty_size();
             let has_gained =
                 usage.capacity - empty + outcome.start_capacity / 64 < outcome.start_capacity;
             let is_urgent = !matches!(goal, Goal::Shrink { .. });

@@ -225,7 +225,7 @@ impl<B: Backing> Core<B> {
         }
         let cost = size + self.layout(id)?.rules.tail;
         let shape = Shape { size: (size / WORD) as u32, alignment: 1 };
-        if self.available(id, shape, cost, cost)? < cost {
+        if self.available(id, shape, cost, cost)?[0] < cost {
             return Err(self.refuse(Refused {
                 pool: id,
                 shape,

@@ -10,7 +10,7 @@ use super::process::Stage;
 use crate::backing::Backing;
 use crate::layout::EFFORT_OF_A_CALL;
 use crate::planner::Pass;
-use crate::policy::{Demand, Goal, Room, Route};
+use crate::policy::{Demand, Goal, Route};
 use crate::span::WORD;
 use crate::{DefragmentationDescriptor, Leftover, MoveReport, Pool, Result};
 
@@ -116,18 +116,11 @@ impl<B: Backing> Core<B> {
     }
 
     /// The bytes by which the pages have to shrink for the budget to hold, with every demand met.
-    fn shortfall(&mut self) -> u64 {
+    fn shortfall(&self) -> u64 {
         let needed: u64 = self.demands.list.iter().map(Demand::held_bytes).sum();
-        let untouchable = if needed > 0 { self.untouchable(needed) } else { 0 };
-        (self.context.reserved + self.context.withheld + needed + untouchable)
+        let reserve = if needed > 0 { self.demands.reserve } else { 0 };
+        (self.context.reserved + self.context.withheld + needed + reserve)
             .saturating_sub(self.context.budget)
-    }
-
-    /// The reserve that has to remain when new pages take `needed` bytes.
-    fn untouchable(&mut self, needed: u64) -> u64 {
-        let budget = self.context.budget.saturating_sub(self.context.withheld);
-        let room = Room { budget, reserved: self.context.reserved, held: 0, needed };
-        self.outlook(|_, _| {}).untouchable(room)
     }
 
     /// Reserves a block for each demand that a hole now fits, and notes which have their room.

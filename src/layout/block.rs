@@ -32,8 +32,10 @@ const STATE_BITS: u32 = 3;
 const STATE_MASK: u32 = (1 << STATE_BITS) - 1;
 
 /// A range of a page, in words. It takes half a cache line.
+///
+/// A higher alignment would make Rust copy the table of blocks whenever it grows.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(align(32))]
+#[repr(align(16))]
 pub(crate) struct Block {
     /// A generation in the high bits and a [`State`] in the low ones, so that one comparison checks
     /// a handle.

@@ -4,6 +4,12 @@ use std::ops::{Index, IndexMut};
 
 use super::block::{Block, NONE, State};
 
+/// Copying a large table to grow it would stall. glibc grows an allocation that has a mapping of its
+/// own without copying, and always gives one to a request of [`ALWAYS_MAPPED_BYTES`]. So a table
+/// asks for that much for a moment, when it reaches this many blocks.
+const REMAPPED_BLOCKS: usize = 8 << 10;
+const ALWAYS_MAPPED_BYTES: usize = 32 << 20;
+
 /// A place in a walk over a page that takes several calls, between which the page may change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cursor {
@@ -77,7 +83,14 @@ impl Blocks {
         let count = self.blocks.len();
         if self.blocks.capacity() < count + BATCH {
             // Doubling would leave up to half of the host memory unused.
-            self.blocks.reserve_exact(count / 4);
+            let capacity = count + count / 4;
+            if cfg!(target_env = "gnu")
+                && (self.blocks.capacity()..capacity).contains(&REMAPPED_BLOCKS)
+            {
+                self.blocks.reserve_exact(ALWAYS_MAPPED_BYTES / size_of::<Block>());
+                self.blocks.shrink_to(capacity);
+            }
+            self.blocks.reserve_exact(capacity - count);
         }
         self.blocks.resize(count + BATCH, Block { stamp: self.first_stamp, ..Block::default() });
         #[cfg(feature = "gpu")]

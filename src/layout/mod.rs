@@ -33,7 +33,7 @@ use crate::{Allocation, Error, PageId, Pool, Result};
 
 /// How many blocks a call that must not stall may visit, in the walks and searches whose length
 /// would otherwise grow with the pool. That is some hundreds of microseconds if each misses the cache.
-pub(crate) const EFFORT_OF_A_CALL: u32 = 4096;
+pub(crate) const EFFORT_OF_A_CALL: u32 = 3072;
 
 /// A running total of allocations. It wraps around, since only differences matter.
 #[derive(Clone, Copy, Default)]

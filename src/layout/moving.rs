@@ -10,7 +10,7 @@ use super::pages::Role;
 use super::request::Request;
 
 /// How many holes that do not fit a search passes over: a brief one, one for the destination of a
-/// move, and the last one before a pool grows.
+/// move where there is effort to spare, and the last one before a pool grows.
 const FEW_MISFITS: u32 = 4;
 const SOME_MISFITS: u32 = 32;
 const MANY_MISFITS: u32 = 512;
@@ -46,7 +46,9 @@ impl Layout {
     /// Takes one of the smallest holes that fit.
     #[inline(always)]
     pub fn reserve_tightly(&mut self, shape: Shape) -> Option<u32> {
-        let hole = self.space.search_good_fit(shape, SOME_MISFITS)?;
+        let misfits =
+            if self.space.effort > super::EFFORT_OF_A_CALL { SOME_MISFITS } else { FEW_MISFITS };
+        let hole = self.space.search_good_fit(shape, misfits)?;
         Some(self.reserve_in_hole(hole, shape))
     }
 

@@ -145,29 +145,32 @@ impl Space {
 
     /// Gives many used blocks back. Reorders `indices`.
     #[inline(never)]
-    pub fn release_all(&mut self, indices: &mut [u32]) {
+    /// Small ones go to the quick lists only if they are `likely_reused`.
+    pub fn release_all(&mut self, indices: &mut [u32], likely_reused: bool) {
         if indices.len() < MIN_SORTED_RELEASES {
             return indices.iter().for_each(|&index| self.release_quickly(index));
         }
         // Sorting the small ones to the front takes no branch, and makes the later ones predictable.
         let mut small = 0;
         for position in 0..indices.len() {
-            let is_small = QuickLists::accepts(self.blocks[indices[position]].size);
+            let is_small = QuickLists::accepts(self.blocks[indices[position]].size) & likely_reused;
             indices.swap(small, position);
             small += usize::from(is_small);
         }
         let (small, large) = indices.split_at(small);
-        // Loading their neighbours ahead, again with no branch, overlaps the cache misses.
-        let neighbours = large.iter().map(|&index| {
-            let Block { below, above, .. } = self.blocks[index];
-            self.blocks[below].stamp ^ self.blocks[above].stamp
-        });
-        std::hint::black_box(neighbours.fold(0, |all, one| all ^ one));
         for &index in small {
             self.release_quickly(index);
         }
-        for &index in large {
-            self.release(index);
+        for batch in large.chunks(256) {
+            // Loading their neighbours ahead, again with no branch, overlaps the cache misses.
+            let neighbours = batch.iter().map(|&index| {
+                let Block { below, above, .. } = self.blocks[index];
+                self.blocks[below].stamp ^ self.blocks[above].stamp
+            });
+            std::hint::black_box(neighbours.fold(0, |all, one| all ^ one));
+            for &index in batch {
+                self.release(index);
+            }
         }
     }
 

@@ -68,6 +68,8 @@ pub(crate) struct Demands {
     pub list: Vec<Demand>,
     /// The frame of the last refusal.
     pub latest: u64,
+    /// The bytes that the last refusal had to leave in the budget, for replacing pages.
+    pub reserve: u64,
 }
 
 impl Demands {

@@ -25,8 +25,8 @@ pub(crate) struct PoolOutlook {
     pub loss: u64,
     /// The largest page that might have to be replaced.
     reserve: u64,
-    /// Whether it can release a page without any replacement.
-    has_page_to_spare: bool,
+    /// The room in the budget with which it can start to give memory back.
+    first_step: Option<u64>,
     /// The sizes of the largest holes that it is sure to be able to make, and might be able to.
     sure_hole: u64,
     possible_hole: u64,
@@ -39,23 +39,31 @@ impl PoolOutlook {
         let gaps = ((sample.gap * layout.allocation_count() as f64) as u64 * WORD)
             .min(usage.unused() * WORD);
         let capacity = layout.reserved_bytes();
+        let yieldable = capacity.saturating_sub(layout.rules.min_bytes);
         let mut outlook = Self {
             capacity,
             live: (usage.capacity - usage.unused()) * WORD + gaps,
             ..Self::default()
         };
         if layout.allocation_count() == 0 && !sizes.is_one_page() {
-            return Self { empty: capacity, ..outlook };
+            return Self {
+                empty: yieldable,
+                loss: layout.rules.min_bytes.min(capacity),
+                ..outlook
+            };
         }
 
         // These are about the shared pages in which everything can move.
         let (mut free, mut count, mut smallest, mut largest) = (0, 0, u64::MAX, 0);
-        let mut held_free = 0;
+        let (mut held_free, mut least_contents) = (0, u64::MAX);
         for (_, page) in layout.pages().iter() {
             let is_shared = matches!(page.role, Role::Open | Role::Closed);
             if page.used == 0 && !sizes.keeps(page) {
                 outlook.empty += bytes(page.size) + tail;
             } else if is_shared && page.pinned + page.bound == 0 {
+                if page.free() > page.size / 32 {
+                    least_contents = least_contents.min(bytes(page.used) + bytes(page.used) / 8);
+                }
                 (free, count) = (free + bytes(page.free()), count + 1);
                 (smallest, largest) =
                     (smallest.min(bytes(page.size)), largest.max(bytes(page.size)));
@@ -80,6 +88,7 @@ impl PoolOutlook {
             None => capacity / 32 + count * tail,
         };
         outlook.loss += held_free + packing_loss;
+        outlook.empty = outlook.empty.min(yieldable);
         if is_stuck {
             return outlook;
         }
@@ -88,10 +97,17 @@ impl PoolOutlook {
             Some(page) => (waste.saturating_sub(ends) / page * page, most / page * page),
             None => (waste.saturating_sub(packing_loss), most),
         };
+        outlook.sure = outlook.sure.min(yieldable - outlook.empty);
+        outlook.possible = outlook.possible.min(yieldable - outlook.empty);
         outlook.reserve =
             if sizes.fixed.is_none() { largest.min(sizes.max_shared) + tail } else { 0 };
-        outlook.has_page_to_spare =
-            outlook.sure > 0 && (sizes.fixed.is_some() || waste / 2 >= smallest);
+        let has_page_to_spare = sizes.fixed.is_some() || waste / 2 >= smallest;
+        let first_step = if has_page_to_spare {
+            0
+        } else {
+            outlook.reserve.min(least_contents.saturating_add(tail))
+        };
+        outlook.first_step = (outlook.sure > 0).then_some(first_step);
         let other_ends = ends.saturating_sub(bytes(sample.largest));
         outlook.sure_hole = waste.saturating_sub(other_ends + gaps / 8).min(largest);
         outlook.possible_hole = most.min(sizes.fixed.unwrap_or(largest));
@@ -123,7 +139,7 @@ pub(crate) struct HeapOutlook {
     possible: u64,
     loss: u64,
     pub reserve: u64,
-    has_page_to_spare: bool,
+    first_step: Option<u64>,
 }
 
 /// How a request for a new page stands with the budget.
@@ -148,7 +164,7 @@ impl HeapOutlook {
         self.possible += pool.possible;
         self.loss += pool.loss;
         self.reserve = self.reserve.max(pool.reserve);
-        self.has_page_to_spare |= pool.has_page_to_spare;
+        self.first_step = self.first_step.into_iter().chain(pool.first_step).min();
     }
 
     /// The bytes of the budget that are left once the empty pages and `more` have gone.
@@ -158,7 +174,7 @@ impl HeapOutlook {
 
     /// What moving is sure to recover, at any cost.
     fn recoverable(&self, room: Room) -> u64 {
-        let can_start = self.has_page_to_spare || self.left_with(0, room) >= self.reserve;
+        let can_start = self.first_step.is_some_and(|step| self.left_with(0, room) >= step);
         if can_start { self.sure } else { 0 }
     }
 

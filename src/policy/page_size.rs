@@ -73,23 +73,22 @@ impl PageSizes {
         if self.fixed.is_none() && size > self.max_shared { Role::Large } else { Role::Open }
     }
 
-    /// Whether an idle page waits for a request of about its size, so that no small allocation
-    /// settles in it and keeps it alive.
-    pub fn is_large(&self, page: &Page) -> bool {
+    /// Whether an idle page waits for a request of about its size, so that no smaller allocation
+    /// settles in it and keeps it alive. A pool whose load repeats would rather risk that than a new
+    /// buffer, unless the page is too large to share.
+    pub fn is_large(&self, page: &Page, load_repeats: bool) -> bool {
+        let size = bytes(page.size);
+        let is_for_one =
+            size > MAX_SHARED_PAGE_BYTES / 2 && size != self.less_padding(MAX_SHARED_PAGE_BYTES);
         self.fixed.is_none()
-            && bytes(page.size) > self.max_shared.min(MAX_SHARED_PAGE_BYTES / 2)
             && page.role == Role::Open
+            && (size > self.max_shared || is_for_one && !load_repeats)
     }
 
-    /// Whether a request of `size` words may have an empty large page. A cautious pool is less
-    /// particular, because the alternative is a new buffer.
-    pub fn suits(&self, page: &Page, size: u32, is_cautious: bool) -> bool {
-        let least = match self.role_of(bytes(page.size)) {
-            Role::Large => page.size - page.size / 16,
-            _ if is_cautious || bytes(page.size) <= MAX_SHARED_PAGE_BYTES => page.size / 32,
-            _ => page.size - page.size / 8,
-        };
-        (least..=page.size).contains(&size)
+    /// Whether a request of `size` words may have an empty large page.
+    pub fn suits(&self, page: &Page, size: u32, load_repeats: bool) -> bool {
+        let takes_any = load_repeats && self.role_of(bytes(page.size)) == Role::Open;
+        size <= page.size && (takes_any || size >= page.size - page.size / 16)
     }
 
     /// Refuses a page size that the pool cannot have.
@@ -161,11 +160,12 @@ impl PageSizes {
         (self.less_padding(size).min(self.max_size).max(needed), needed)
     }
 
-    /// How much of the `available` bytes a new page may take, if the request needs less. It is half
-    /// at most, so that other pools still find some, until little is left.
-    pub fn share_of(&self, available: u64) -> u64 {
-        let little = MIN_PAGE_BYTES.min(self.max_shared / 4);
-        (available / 2).max(little).min(available) / self.granularity * self.granularity
+    /// How much of the `available` bytes a new page may take, if the request needs less. It takes half
+    /// of the `spare` ones, so that other pools still find some. When those run out, it is small
+    /// against its pool, so that the pool can do without it once a little has been freed.
+    pub fn share_of(&self, available: u64, spare: u64, usage: Usage) -> u64 {
+        let little = self.smallest().min(usage.capacity * WORD / 8);
+        (spare / 2).max(little).min(available) / self.granularity * self.granularity
     }
 
     /// The size to try when the device has refused a page of `size`.

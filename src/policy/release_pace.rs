@@ -1,7 +1,7 @@
 //! How many freed ranges one `defragment` makes reusable, so that a huge unload does not stall it.
 
-use crate::layout::EFFORT_OF_A_CALL;
-
+/// The most that one call releases, unless that would take longer than [`MAX_FRAMES`].
+const USUAL_QUOTA: u64 = 4096;
 /// The most frames over which one unload is spread.
 const MAX_FRAMES: u64 = 96;
 
@@ -20,8 +20,7 @@ impl ReleasePace {
         // A program that replaces this many in every frame has to get as many back in each.
         let habitual = in_frame.min(self.made.1);
         self.made = (made, in_frame);
-        let usual = u64::from(EFFORT_OF_A_CALL);
-        self.share = if waiting > usual { self.share.max(waiting / MAX_FRAMES) } else { 0 };
-        (usual.max(self.share) + u64::from(habitual)).try_into().unwrap_or(usize::MAX)
+        self.share = if waiting > USUAL_QUOTA { self.share.max(waiting / MAX_FRAMES) } else { 0 };
+        (USUAL_QUOTA.max(self.share) + u64::from(habitual)).try_into().unwrap_or(usize::MAX)
     }
 }

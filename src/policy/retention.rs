@@ -37,6 +37,10 @@ pub(crate) struct Retention {
     /// The frame in which the pool last shrank and what it needed then, unless it has grown since.
     last_release: Option<(u64, u64)>,
     caution: Option<Caution>,
+    /// The last frame that used more than any of those before it that are remembered.
+    last_rise: u64,
+    /// Whether the pool is cautious, and has set no such record lately.
+    pub load_repeats: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +54,11 @@ impl Retention {
     /// Notes the end of a frame, in which at most `peak` was in use.
     #[inline]
     pub fn note_frame(&mut self, usage: Usage, peak: u64, frame: u64) {
+        let recent = self.recent_peak();
+        if peak > recent + recent / 64 {
+            self.last_rise = frame;
+        }
+        self.load_repeats = self.is_cautious() && frame - self.last_rise > MEMORY_FRAMES;
         let recorded = &mut self.peaks[(frame / PERIOD_FRAMES) as usize % PERIODS];
         *recorded = if frame.is_multiple_of(PERIOD_FRAMES) { peak } else { peak.max(*recorded) };
         let earlier = std::mem::replace(&mut self.allocated_bytes, usage.allocated_bytes);
@@ -92,7 +101,12 @@ impl Retention {
         self.newest_page = 0;
     }
 
-    pub fn is_cautious(&self) -> bool {
+    /// Whether a pool that grows to `capacity` may keep its idle pages, which must not raise its peak.
+    pub fn may_keep_idle(&self, capacity: u64) -> bool {
+        self.load_repeats && capacity <= self.with_slack(self.recent_peak(), 0)
+    }
+
+    fn is_cautious(&self) -> bool {
         self.caution.is_some()
     }
 

@@ -17,8 +17,8 @@ mod inspection;
 mod interference;
 mod logging;
 mod pages;
-mod placement;
 mod placed;
+mod placement;
 mod planning;
 mod process;
 #[cfg(not(target_family = "wasm"))]

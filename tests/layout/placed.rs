@@ -121,12 +121,16 @@ fn a_pool_at_its_page_limit_makes_a_hole() {
     for (max_pages, request) in [(4, 16 * MIB), (2, 16 * MIB), (1, 4 * MIB)] {
         for churn in [0, 2] {
             let random = &mut Rng::with_seed(4);
-            let mut heap = Fixture::new(PoolDescriptor { max_pages: Some(max_pages), ..Default::default() });
+            let mut heap =
+                Fixture::new(PoolDescriptor { max_pages: Some(max_pages), ..Default::default() });
             let mut live = load(&mut heap, random, 4 * KIB, 256 * KIB, u64::MAX);
             unload(&mut heap, random, &mut live, u64::from(max_pages) * 64 * MIB / 5);
             place_while(&mut heap, request, |heap| {
                 for _ in 0..churn {
-                    _ = heap.replace(live[random.usize(..live.len())], log_uniform(random, 4 * KIB, 256 * KIB));
+                    _ = heap.replace(
+                        live[random.usize(..live.len())],
+                        log_uniform(random, 4 * KIB, 256 * KIB),
+                    );
                 }
             });
         }
@@ -184,7 +188,8 @@ fn two_one_page_pools_share_a_small_budget() {
 
 #[test]
 fn no_other_pool_takes_a_pools_minimum() {
-    let mut heap = Fixture::with_budget(8 * MIB, PoolDescriptor { min_bytes: 64 * KIB, ..Default::default() });
+    let mut heap =
+        Fixture::with_budget(8 * MIB, PoolDescriptor { min_bytes: 64 * KIB, ..Default::default() });
     let uniforms = heap.switch_to(PoolDescriptor::default());
     for _ in 0..40 {
         while heap.try_add(3 * KIB).is_ok() {}

@@ -15,7 +15,11 @@ fn step(heap: &mut Fixture) -> usize {
 }
 
 /// Runs `frames` frames, and returns how many pages were created in them.
-fn pages_created(heap: &mut Fixture, frames: u64, mut frame: impl FnMut(&mut Fixture, u64)) -> usize {
+fn pages_created(
+    heap: &mut Fixture,
+    frames: u64,
+    mut frame: impl FnMut(&mut Fixture, u64),
+) -> usize {
     let mut seen: HashSet<_> = heap.page_ids().into_iter().collect();
     let before = seen.len();
     for number in 0..frames {
@@ -138,7 +142,8 @@ fn memory_comes_back_after_the_load_has_swung() {
         }
         assert_memory_comes_back(&mut heap, |heap| {
             for _ in 0..churn {
-                heap.replace(live[random.usize(..live.len())], random.u64(4 * KIB..64 * KIB)).unwrap();
+                heap.replace(live[random.usize(..live.len())], random.u64(4 * KIB..64 * KIB))
+                    .unwrap();
             }
         });
     }
