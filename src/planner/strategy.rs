@@ -23,6 +23,9 @@ const MAX_COMPACTION_COST: u64 = 16;
 pub(super) fn next_round(scope: &mut Scope<impl Surroundings>) -> Option<Round> {
     if !scope.sizes.is_one_page() {
         close_empty_pages(scope.layout);
+    } else if scope.layout.allocation_count() == 0 {
+        // The only page of a pool stays in service while it is empty.
+        return None;
     }
 
     // A fixed charge for each page makes a large one go before a small one that is as full.
