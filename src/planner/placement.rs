@@ -3,8 +3,8 @@
 //! A page is emptied only if all of it has a place, so that no copy is made in vain.
 
 use super::pass::{Amount, Pass};
-use crate::LeftoverReason;
 use crate::layout::{Block, Cursor, Layout, NONE, Role, Shape};
+use crate::{Allocation, LeftoverReason};
 
 /// The fewest blocks of one shape that are worth putting in order.
 const MIN_REORDERED: usize = 16;
@@ -21,11 +21,13 @@ pub(super) struct PlannedMove {
 }
 
 impl PlannedMove {
-    /// Whether the caller has left the allocation alone since it was planned out of `page`.
+    /// The allocation's block, if the caller has left it alone since it was planned out of `page`.
     #[inline]
-    pub fn still_describes(&self, block: &Block, page: Option<u32>) -> bool {
-        (block.stamp, Some(block.page), block.offset, block.size)
-            == (self.stamp, page, self.offset, self.shape.size)
+    pub fn unchanged_block(self, layout: &Layout, page: Option<u32>) -> Option<&Block> {
+        let allocation = Allocation { pool: layout.id, index: self.index, stamp: self.stamp };
+        layout.resolve(allocation).ok().filter(|block| {
+            (Some(block.page), block.offset, block.size) == (page, self.offset, self.shape.size)
+        })
     }
 }
 

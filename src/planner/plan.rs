@@ -23,8 +23,9 @@ impl Plan {
         }
         scope.heap.expect_moves(scope.pass.pace.moves.min(self.moves.len() as u64) as usize);
         while let Some(&planned) = self.moves.last() {
-            let block = scope.layout.block(planned.index);
-            if planned.still_describes(block, page) && scope.pass.obstacle(block).is_none() {
+            if let Some(block) = planned.unchanged_block(scope.layout, page)
+                && scope.pass.obstacle(block).is_none()
+            {
                 let admitted = match self.whole {
                     Some(_) => scope.pass.spent.plus(Amount::of(block)).within(scope.pass.limit),
                     None => scope.pass.admits(Amount::of(block)),
