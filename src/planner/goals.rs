@@ -156,6 +156,8 @@ fn make_room(
             others.push(page);
         }
     }
+    // The free space around allocations that cannot move may not join, so such pages come last.
+    others.sort_by_key(|page| page.obstacle.is_some());
     let mut round = compact(scope, &others, needed + needed / 4).filter(|_| gain > 0)?;
     let cost: u64 =
         round.compact.iter().map(|&slot| u64::from(scope.layout.pages()[slot].used)).sum();
