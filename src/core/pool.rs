@@ -227,6 +227,7 @@ impl PoolState {
         if !self.planner.has_job() {
             if used == 0
                 || !is_excessive(self, usage.capacity)
+                || self.policy.sizes.is_one_page() && !self.policy.retention.has_unloaded(used)
                 || self.policy.rest.is_resting(
                     usage,
                     context.headroom(&self.layout),
@@ -284,8 +285,11 @@ impl PoolState {
                     is_urgent,
                 );
             }
-            if !has_gained && outcome.has_moved && !is_urgent {
+            if !has_gained && outcome.has_moved && !is_urgent && !self.policy.sizes.is_one_page() {
                 self.policy.retention.note_mistake(used, true);
+            }
+            if self.policy.sizes.is_one_page() && !is_urgent {
+                self.policy.retention.note_unload(used);
             }
         }
         true

@@ -97,7 +97,7 @@ impl Retention {
     /// Notes that the pool has released a page.
     pub fn note_release(&mut self, used: u64, frame: u64) {
         self.last_release = Some((frame, self.needed(used)));
-        self.high.0 = self.high.0.min(self.needed(used));
+        self.note_unload(used);
         self.newest_page = 0;
     }
 
@@ -113,6 +113,17 @@ impl Retention {
     /// Whether much of what the pool once used has been freed.
     pub fn has_fallen(&self, used: u64) -> bool {
         used < self.high.0 - self.high.0 / 8
+    }
+
+    /// Whether the pool needs much less than it once did. Only that is a reason to compact a
+    /// one-page pool unasked, since doing so releases nothing.
+    pub fn has_unloaded(&self, used: u64) -> bool {
+        self.has_fallen(self.needed(used))
+    }
+
+    /// Notes that a fall in usage has been dealt with, so that only a further one counts.
+    pub fn note_unload(&mut self, used: u64) {
+        self.high.0 = self.high.0.min(self.needed(used));
     }
 
     fn recent_peak(&self) -> u64 {
