@@ -123,8 +123,10 @@ impl<B: Backing> Core<B> {
             if can_share { own.hole_prospects(shape) } else { (false, false) };
         // Near the budget, making a hole costs as much as making room for a page.
         let is_costly = page.is_some() && heap.is_crowded(room);
+        // Above the budget, a page that the frees empty is released at once.
+        let has_pending_fit = room.reserved <= room.budget && pool.layout.has_pending_fit(shape);
         let (route, is_sure) = match page {
-            _ if can_share && pool.layout.has_pending_fit(shape) => (Some(Route::Hole), true),
+            _ if can_share && has_pending_fit => (Some(Route::Hole), true),
             Some(page) if is_page_sure => (Some(Route::Page(page)), true),
             _ if is_hole_sure && !is_costly => (Some(Route::Hole), true),
             Some(page) if heap.is_possible(room) => (Some(Route::Page(page)), false),
@@ -188,6 +190,8 @@ impl<B: Backing> Core<B> {
         for demand in self.demands.list.extract_if(.., |demand| chosen(demand)) {
             if let Some((block, pool)) = demand.block.zip(self.pools.get_mut(demand.pool).ok()) {
                 pool.layout.cancel_reservation(block);
+                // The block may be what made the last job fail.
+                pool.policy.rest.end();
             }
         }
     }

@@ -45,6 +45,13 @@ impl<B: Backing> Core<B> {
             self.context.backing.submit();
             self.release_expired_pages();
         }
+        if let Some(id) = descriptor.pool
+            && !self.pools.get(id)?.planner.has_job()
+        {
+            // No call is making room in the other pools, so what still waits for it must lapse.
+            let frame = self.context.frame;
+            self.forget_demands(|demand| demand.has_lapsed(frame, frame));
+        }
         if !self.demands.list.is_empty() {
             self.hold_room();
         }

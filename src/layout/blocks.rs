@@ -66,6 +66,11 @@ impl Blocks {
         self.unused != NONE
     }
 
+    /// The slot that is taken next. After [`trim`](Self::trim) it is the lowest.
+    pub fn next_slot(&self) -> Option<u32> {
+        self.has_slot().then_some(self.unused)
+    }
+
     /// Takes an unused slot, which keeps its generation.
     #[inline(always)]
     pub fn take_slot(&mut self) -> u32 {

@@ -1,8 +1,8 @@
 //! Making freed ranges reusable once no recorded command uses them.
 
 use super::Layout;
-use super::block::{Block, Shape};
-use super::pages::Role;
+use super::block::{Block, Shape, State};
+use super::pages::{Page, Role};
 
 impl Layout {
     /// Notes that no recorded command uses the pending ranges any more, so they join the backlog.
@@ -58,9 +58,18 @@ impl Layout {
         latest.any(|block| shape.fits(block) && self.pages()[block.page].role == Role::Open)
     }
 
+    /// The pending words of a page that allocations do not share, and that so has few blocks.
+    pub fn pending_in_unshared(&self, page: &Page) -> u32 {
+        if page.role == Role::Replaced {
+            return page.used;
+        }
+        let blocks = self.space.blocks.above(page.sentinel).map(|(_, block)| block);
+        blocks.filter(|block| block.is(State::Pending)).map(|block| block.size).sum()
+    }
+
     /// Gives back the host memory that the records of freed allocations took.
     pub fn trim_records(&mut self) {
-        self.tags.truncate(self.space.blocks.trim());
+        self.tags.truncate(self.space.trim_blocks());
         self.tags.shrink_to_fit();
         self.pending.shrink_to_fit();
         self.backlog.shrink_to_fit();

@@ -12,6 +12,8 @@ const MAX_BLOCKS: usize = 256;
 pub(crate) struct Sample {
     /// The gap that alignment leaves before an allocation, on average, when they are packed.
     pub gap: f64,
+    /// How much larger that gap could be in another order, which is 0 if all are aligned alike.
+    pub doubt: f64,
     /// The largest allocation that was seen.
     pub largest: u32,
 }
@@ -26,18 +28,29 @@ impl Sample {
             .filter(|(_, page)| matches!(page.role, Role::Open | Role::Closed));
         let blocks_per_page = MAX_BLOCKS / layout.pages().len().clamp(1, MAX_PAGES);
         let (mut gaps, mut count, mut largest) = (0, 0, 0);
+        let (mut worst_gaps, mut first_alignment, mut is_mixed) = (0, None, false);
+        // The first block of a page counts as if it followed the last one that was seen.
+        let mut end = 0;
         for (page, _) in shared.step_by(step) {
-            let mut end = 0;
+            let mut is_first = true;
             for (_, block) in layout.blocks_of(page).take(blocks_per_page) {
                 if block.is(State::Live) {
                     let shape = layout.rules.shape_of(block);
                     gaps += u64::from(shape.gap(end));
-                    (end, count, largest) =
-                        (shape.end_after(end), count + 1, largest.max(block.size));
+                    worst_gaps += u64::from(shape.alignment - 1);
+                    is_mixed |= *first_alignment.get_or_insert(shape.alignment) != shape.alignment;
+                    end = if is_first { block.size } else { shape.end_after(end) };
+                    is_first = false;
+                    (count, largest) = (count + 1, largest.max(block.size));
                 }
             }
         }
         layout.spend(2 * count);
-        Self { gap: gaps as f64 / f64::from(count.max(1)), largest }
+        let mean = |total: u64| total as f64 / f64::from(count.max(1));
+        Self {
+            gap: mean(gaps),
+            doubt: if is_mixed { mean(worst_gaps - gaps) } else { 0.0 },
+            largest,
+        }
     }
 }

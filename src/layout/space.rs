@@ -354,6 +354,25 @@ impl Space {
         self.pages.remove(page);
     }
 
+    /// Shortens the table of blocks, and returns its new length. No handle names a hole, so those
+    /// first move to the lowest slots, where they hold nothing up.
+    pub fn trim_blocks(&mut self) -> usize {
+        self.drain_quick_lists();
+        let mut vacated = Vec::new();
+        for index in (0..self.blocks.trim() as u32).rev() {
+            if self.blocks[index].is(State::Free)
+                && self.blocks.next_slot().is_some_and(|slot| slot < index)
+            {
+                self.bins.remove(&mut self.blocks, index);
+                let lower = self.blocks.retire(index);
+                self.add_to_bin(lower);
+                vacated.push(index);
+            }
+        }
+        vacated.into_iter().for_each(|index| self.blocks.recycle(index));
+        self.blocks.trim()
+    }
+
     /// The blocks of a page, in address order.
     pub fn blocks_of(&self, page: u32) -> impl Iterator<Item = (u32, &Block)> {
         self.blocks.above(self.pages[page].sentinel)

@@ -53,6 +53,7 @@ impl PoolOutlook {
             };
         }
 
+        let mut unshared_pending = 0;
         // These are about the shared pages in which everything can move.
         let (mut free, mut count, mut smallest, mut largest) = (0, 0, u64::MAX, 0);
         let (mut held_free, mut least_contents) = (0, u64::MAX);
@@ -70,12 +71,17 @@ impl PoolOutlook {
             } else if is_shared {
                 held_free += bytes(page.free());
             } else {
-                outlook.loss += bytes(page.free());
+                let pending = layout.pending_in_unshared(page);
+                unshared_pending += u64::from(pending);
+                match pending == page.used {
+                    true => outlook.empty += bytes(page.size) + tail,
+                    false => outlook.loss += bytes(page.free() + pending),
+                }
             }
         }
         // Freed ranges may lie in pages that cannot go, so they are sure only where there are none.
         let (freed, is_held) = (
-            (usage.pending + usage.destinations) * WORD,
+            (usage.pending - unshared_pending + usage.destinations) * WORD,
             layout.pages().find(|page| page.pinned + page.bound > 0).is_some(),
         );
         let waste = (free + if is_held { 0 } else { freed }).saturating_sub(gaps);
@@ -109,7 +115,8 @@ impl PoolOutlook {
         };
         outlook.first_step = (outlook.sure > 0).then_some(first_step);
         let other_ends = ends.saturating_sub(bytes(sample.largest));
-        outlook.sure_hole = waste.saturating_sub(other_ends + gaps / 8).min(largest);
+        let doubt = (sample.doubt * layout.allocation_count() as f64).ceil() as u64 * WORD;
+        outlook.sure_hole = waste.saturating_sub(other_ends + doubt.max(gaps / 8)).min(largest);
         outlook.possible_hole = most.min(sizes.fixed.unwrap_or(largest));
         outlook
     }
