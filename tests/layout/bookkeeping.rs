@@ -27,24 +27,6 @@ fn a_frame_can_replace_tens_of_thousands_of_allocations_while_the_pool_grows() {
 }
 
 #[test]
-fn a_pinned_allocation_lowers_the_reclaimable_figure_of_a_large_heap_at_once() {
-    let mut heap = Fixture::with_budget(4 * MIB, pages_of(128 * KIB));
-    let blocks = heap.fill(16 * 1024, 256);
-    // Each page keeps its lower half, and has one hole.
-    let upper: Vec<_> = blocks.chunks(512).flat_map(|page| &page[256..]).copied().collect();
-    heap.release(&upper);
-    let reclaimable = |heap: &mut Fixture| match heap.try_add(128 * KIB) {
-        Err(Error::OutOfBudget { reclaimable, .. }) => reclaimable,
-        result => panic!("{result:?}"),
-    };
-    assert_eq!(reclaimable(&mut heap), 2 * MIB);
-    for _ in 0..32 {
-        heap.add_with(AllocationDescriptor { pinned: true, alignment: 64 * KIB, ..sized(4) });
-    }
-    assert_eq!(reclaimable(&mut heap), 0);
-}
-
-#[test]
 fn a_refused_page_size_is_told_what_it_must_be_a_multiple_of() {
     for (alignment, unit) in [(4, "multiple of 4"), (256, "multiple of the pool's alignment")] {
         let mut heap = Fixture::new(PoolDescriptor { alignment, ..one_page_of(KIB) });

@@ -1,16 +1,10 @@
-//! The budget, and what its refusals say.
+//! The budget, what changes it, and what pools may keep of it.
 
 use std::assert_matches;
 
 use wgpu_heap::*;
 
 use crate::fixture::*;
-
-/// A heap whose budget is exactly the pages drawn.
-fn full(pages: &[&str]) -> Fixture {
-    let size = pages[0].len() as u64 * KIB;
-    Fixture::with_budget(pages.len() as u64 * size, pages_of(size)).draw(pages)
-}
 
 /// The pending and the reclaimable KiB in the refusal of a request.
 #[track_caller]
@@ -25,17 +19,19 @@ fn recoverable(heap: &mut Fixture, size: u64) -> (u64, u64) {
 fn the_last_pages_shrink_so_that_the_whole_budget_is_usable() {
     let mut heap = Fixture::with_budget(600 * KIB + 3, PoolDescriptor::default());
     heap.fill(600, KIB);
-    assert_eq!(heap.page_sizes(), [256 * KIB, 256 * KIB, 88 * KIB]);
-    assert_eq!(
+    assert_matches!(
         heap.refusal(|heap| heap.try_add(1)),
-        Error::OutOfBudget {
-            requested: 1,
-            budget: 600 * KIB + 3,
-            reserved: 600 * KIB,
-            pending: 0,
-            reclaimable: 0
-        }
+        Error::OutOfBudget { requested: 1, budget: 614_403, pending: 0, reclaimable: 0, .. }
     );
+}
+
+#[test]
+fn a_shared_page_is_at_most_a_32nd_of_the_budget() {
+    for (budget, largest) in [(64 * KIB, 4 * KIB), (32 * MIB, MIB), (63 * MIB, MIB)] {
+        let mut heap = Fixture::with_budget(budget, PoolDescriptor::default());
+        heap.fill(512, budget / 1024);
+        assert_eq!(heap.page_sizes().into_iter().max(), Some(largest));
+    }
 }
 
 #[test]
@@ -58,13 +54,13 @@ fn kept_pages_of_any_pool_go_when_the_budget_needs_their_room() {
 
 #[test]
 fn a_refusal_spares_the_kept_pages() {
-    let mut heap = full(&["aa", ".."]);
+    let mut heap = Fixture::full(&["aa", ".."]);
     assert_eq!(recoverable(&mut heap, 3 * KIB), (0, 2));
 }
 
 #[test]
 fn what_is_said_to_be_pending_can_be_had_after_the_frame() {
-    let mut heap = full(&["aaab", "cccc"]);
+    let mut heap = Fixture::full(&["aaab", "cccc"]);
     let freed = heap.named('a');
     heap.free(freed).unwrap();
     assert_eq!(recoverable(&mut heap, 3 * KIB), (3, 3));
@@ -73,38 +69,8 @@ fn what_is_said_to_be_pending_can_be_had_after_the_frame() {
 }
 
 #[test]
-fn what_is_said_to_be_reclaimable_is_what_defragmentation_releases() {
-    let mut heap = full(&["a.b.", "c.d.", "e.f.", "g.h."]);
-    assert_eq!(recoverable(&mut heap, 8 * KIB), (0, 8));
-    assert_eq!(heap.run(Default::default()).report.bytes_released, 8 * KIB);
-    heap.add(8 * KIB);
-}
-
-#[test]
-fn the_reclaimable_figure_follows_every_change() {
-    let mut heap = full(&["A...", "B...", "C..."]);
-    assert_eq!(recoverable(&mut heap, 4 * KIB), (0, 0));
-    let [b, c] = ['B', 'C'].map(|name| heap.named(name));
-    heap.set_pinned(b, false).unwrap();
-    assert_eq!(recoverable(&mut heap, 4 * KIB), (0, 4));
-    heap.free(c).unwrap();
-    assert_eq!(recoverable(&mut heap, 4 * KIB), (1, 8));
-    heap.add(3 * KIB);
-    heap.add(3 * KIB);
-    assert_eq!(recoverable(&mut heap, 4 * KIB), (1, 4));
-}
-
-#[test]
-fn the_reclaimable_figure_counts_a_page_whose_moves_are_already_planned() {
-    let mut heap = full(&["abcd....", "efgh...."]);
-    heap.open_pass(moves_a_pass(1));
-    heap.switch_to(pages_of(4 * KIB));
-    assert_eq!(recoverable(&mut heap, KIB), (0, 8));
-}
-
-#[test]
 fn a_heap_at_its_budget_can_still_be_compacted() {
-    let mut heap = full(&[".aaa.b.c.e..", "..dddd..ff.."]);
+    let mut heap = Fixture::full(&[".aaa.b.c.e..", "..dddd..ff.."]);
     heap.run(Default::default());
     assert_eq!(heap.reserved(), 12 * KIB);
 }
@@ -121,11 +87,12 @@ fn a_page_is_swapped_only_if_the_budget_has_room_for_both() {
 
 /// A nearly empty page of 4 MiB, and another pool's buffer that leaves `spare` bytes of the budget.
 fn crowded_by_a_buffer(spare: u64) -> (Fixture, Allocation) {
-    let mut heap = Fixture::with_budget(8 * MIB, PoolDescriptor::default());
+    let mut heap = Fixture::growing();
     let [large, _] = [2 * MIB, KIB].map(|size| heap.add(size));
     heap.release(&[large]);
     heap.switch_to(PoolDescriptor::default());
     let buffer = heap.add_with(AllocationDescriptor { dedicated: true, ..sized(4 * MIB - spare) });
+    heap.set_budget(Some(8 * MIB)).unwrap();
     (heap, buffer)
 }
 
@@ -139,12 +106,34 @@ fn a_swap_that_lacked_room_is_made_once_another_pool_gives_some_back() {
 }
 
 #[test]
-fn room_to_grow_leaves_half_of_the_budget_to_other_pools() {
+fn under_a_budget_a_large_page_fits_its_allocation_and_takes_no_other() {
     let mut heap = Fixture::with_budget(64 * MIB, PoolDescriptor::default());
-    heap.add(17 * MIB);
-    assert_eq!(heap.reserved(), 32 * MIB);
-    heap.switch_to(PoolDescriptor::default());
-    heap.add(32 * MIB);
+    let [large, small] = [17 * MIB - KIB, 4].map(|size| heap.add(size));
+    assert_eq!(heap.page_sizes()[0], 17 * MIB);
+    assert_ne!(heap.page(large), heap.page(small));
+}
+
+#[test]
+fn an_idle_large_page_waits_for_a_request_of_about_its_size() {
+    for (size, is_reused) in [(15 * MIB, true), (15 * MIB - 4, false), (KIB, false)] {
+        let mut heap = Fixture::with_budget(64 * MIB, PoolDescriptor::default());
+        let first = heap.add(16 * MIB);
+        let page = heap.page(first);
+        heap.release(&[first]);
+        let second = heap.add(size);
+        assert_eq!(heap.page(second) == page, is_reused, "{size}");
+    }
+}
+
+#[test]
+fn a_pool_with_a_page_limit_is_sized_for_half_of_the_unclaimed_budget() {
+    let limited = PoolDescriptor { max_pages: Some(1), ..Default::default() };
+    let mut heap = Fixture::with_budget(16 * MIB, limited);
+    for size in [8 * MIB, 4 * MIB, 2 * MIB] {
+        heap.add(4);
+        assert_eq!(heap.page_sizes(), [size]);
+        heap.switch_to(limited);
+    }
 }
 
 #[test]
@@ -159,7 +148,7 @@ fn the_frees_of_another_pool_that_empty_no_page_are_not_reclaimable() {
 
 #[test]
 fn planned_moves_give_way_before_a_request_is_refused() {
-    let mut heap = full(&["abcd....", "e.f.g.h."]);
+    let mut heap = Fixture::full(&["abcd....", "e.f.g.h."]);
     heap.open_pass(moves_a_pass(1));
     heap.add(3 * KIB);
     heap.fill(5, KIB);
@@ -168,34 +157,93 @@ fn planned_moves_give_way_before_a_request_is_refused() {
 }
 
 #[test]
-fn the_reclaimable_figure_follows_a_refusal_that_makes_defragmentation_try_harder() {
-    // Only a pool that has refused a request for want of one hole is compacted for its last page.
-    let host = format!(".{}.", "h".repeat(62));
-    let victim = format!("{:.<64}", "aabb".repeat(8));
-    let mut heap = full(&[vec![host.as_str(); 16], vec![victim.as_str()]].concat());
-    assert_eq!(recoverable(&mut heap, 65 * KIB), (0, 0));
-    assert_eq!(recoverable(&mut heap, 64 * KIB), (0, 64));
+fn defragment_works_towards_a_lowered_budget_where_it_would_not_have_moved_anything() {
+    for pool in [PoolDescriptor::default(), pages_of(256 * KIB)] {
+        let mut heap = Fixture::new(pool);
+        let sixths: Vec<_> = heap.fill(3968, 4 * KIB).into_iter().step_by(6).collect();
+        heap.release(&sixths);
+        assert_eq!(heap.idle(100), 0);
+        heap.set_budget(Some(14 * MIB)).unwrap();
+        assert!(heap.reserved() > 15 * MIB);
+        heap.steps(Default::default());
+        assert!(heap.reserved() <= 14 * MIB, "{:?}", heap.page_sizes());
+    }
 }
 
 #[test]
-fn later_refusals_in_a_large_heap_understate_a_little_and_never_overstate() {
-    let mut random = fastrand::Rng::with_seed(8);
-    let mut heap = Fixture::with_budget(16 * MIB, pages_of(256 * KIB));
-    let all: Vec<_> = std::iter::from_fn(|| heap.try_add(random.u64(1..3000)).ok()).collect();
-    let mut live = heap.thin(&all, 2);
-    assert!(live.len() > 4096);
-    for round in 0..40 {
-        let (pending, stated) = recoverable(&mut heap, 256 * KIB);
-        let estimate = heap.estimate_defragmentation(&Default::default()).unwrap();
-        let released = estimate.bytes_released / KIB;
-        assert!(stated <= released.max(pending), "{stated} KiB of {released}");
-        assert!(stated + 2 * 256 >= released && (round % 20 > 0 || stated == released));
-        for _ in 0..100 {
-            live.push(heap.add(random.u64(1..1500)));
-        }
-        heap.free(live.swap_remove(random.usize(..live.len()))).unwrap();
-        if round == 19 {
-            heap.end_frame();
-        }
+fn above_a_lowered_budget_holes_are_used_but_no_page_is_added() {
+    let mut heap = Fixture::drawn(&["aaa.", "bbbb"]);
+    heap.set_budget(Some(4 * KIB)).unwrap();
+    heap.add(KIB);
+    assert_matches!(heap.remedy(KIB), Remedy::Free { .. });
+    heap.steps(Default::default());
+    assert_eq!(heap.picture(), ["aaa+", "bbbb"]);
+}
+
+#[test]
+fn a_raised_or_removed_budget_admits_what_was_too_large() {
+    let mut heap = Fixture::with_budget(MIB, PoolDescriptor::default());
+    for (budget, size) in [(Some(2 * MIB), 2 * MIB), (None, 100 * MIB)] {
+        assert_eq!(heap.remedy(size), Remedy::Never);
+        heap.set_budget(budget).unwrap();
+        heap.add(size);
+    }
+}
+
+/// A heap of 16 KiB, a pool of it that may keep 8 KiB, and the other pool, which is worked on.
+fn with_a_minimum() -> (Fixture, Pool) {
+    let pool = PoolDescriptor { min_bytes: 5 * KIB, ..pages_of(4 * KIB) };
+    let mut heap = Fixture::with_budget(16 * KIB, pool);
+    let favoured = heap.switch_to(pages_of(4 * KIB));
+    (heap, favoured)
+}
+
+#[test]
+fn a_minimum_is_kept_from_other_pools_in_whole_pages_and_takes_no_memory() {
+    let (mut heap, favoured) = with_a_minimum();
+    assert_eq!(std::iter::from_fn(|| heap.try_add(KIB).ok()).count(), 8);
+    assert_eq!(heap.reserved(), 8 * KIB);
+    heap.pool = favoured;
+    heap.fill(8, KIB);
+}
+
+#[test]
+fn a_minimum_is_no_limit_and_goes_with_its_pool() {
+    let (mut heap, favoured) = with_a_minimum();
+    let other = std::mem::replace(&mut heap.pool, favoured);
+    let all = heap.fill(16, KIB);
+    heap.release(&all);
+    heap.destroy_pool(favoured).unwrap();
+    heap.pool = other;
+    heap.fill(16, KIB);
+}
+
+#[test]
+fn the_idle_pages_within_a_minimum_make_no_room_for_another_pool() {
+    let (mut heap, favoured) = with_a_minimum();
+    heap.fill(8, KIB);
+    let temporary = heap.allocate(favoured, 4 * KIB).unwrap();
+    heap.release(&[temporary]);
+    assert_matches!(heap.remedy(KIB), Remedy::Free { .. });
+}
+
+#[test]
+fn the_minimums_cannot_come_to_exceed_the_budget() {
+    let (mut heap, _) = with_a_minimum();
+    let error = heap.refusal(|heap| heap.set_budget(Some(8 * KIB - 1)));
+    assert_eq!(error, Error::TooLarge { requested: 8 * KIB, limit: 8 * KIB - 1 });
+    let pool = |min_bytes| PoolDescriptor { min_bytes, ..Default::default() };
+    let error = heap.refusal(|heap| heap.create_pool(&pool(8 * KIB + 1)));
+    assert_eq!(error, Error::TooLarge { requested: 16 * KIB + 1, limit: 16 * KIB });
+    heap.create_pool(&pool(8 * KIB)).unwrap();
+}
+
+#[test]
+fn the_room_for_a_dynamic_binding_counts_against_the_budget() {
+    let pool = PoolDescriptor { dynamic_binding_size: 256, ..pages_of(KIB) };
+    for (budget, pages) in [(2 * 1280, 2), (2 * 1280 - 1, 1)] {
+        let mut heap = Fixture::with_budget(budget, pool);
+        assert_eq!(std::iter::from_fn(|| heap.try_add(KIB).ok()).count() as u64, pages);
+        assert_eq!(heap.reserved(), pages * 1280);
     }
 }

@@ -75,6 +75,12 @@ impl Fixture {
         Self::new(pages_of(pages[0].len() as u64 * KIB)).draw(pages)
     }
 
+    /// A heap whose budget is exactly the pages drawn.
+    pub fn full(pages: &[&str]) -> Self {
+        let size = pages[0].len() as u64 * KIB;
+        Self::with_budget(pages.len() as u64 * size, pages_of(size)).draw(pages)
+    }
+
     pub fn draw(mut self, pages: &[&str]) -> Self {
         let mut holes = Vec::new();
         for run in pages.iter().flat_map(|page| page.as_bytes().chunk_by(u8::eq)) {
@@ -222,6 +228,27 @@ impl Fixture {
         self.check();
         steps.retain(|moves| !moves.is_empty());
         steps
+    }
+
+    /// Calls `defragment` for a number of frames. Returns how many allocations moved.
+    pub fn idle(&mut self, frames: usize) -> usize {
+        (0..frames).map(|_| self.defragment(&Default::default()).unwrap().moves.len()).sum()
+    }
+
+    /// Repeats a call after each `defragment` until it succeeds. Returns the frames that it took.
+    #[track_caller]
+    pub fn insist<T>(&mut self, mut call: impl FnMut(&mut Self) -> Result<T, Error>) -> usize {
+        let succeeds = |_: &usize| {
+            self.idle(1);
+            call(self).is_ok()
+        };
+        (1..200).find(succeeds).expect("the call never succeeds")
+    }
+
+    /// The remedy for a request that is refused.
+    #[track_caller]
+    pub fn remedy(&mut self, size: u64) -> Remedy {
+        self.refusal(|heap| heap.try_add(size)).remedy()
     }
 
     /// Checks that a call fails and changes nothing. Returns its error.

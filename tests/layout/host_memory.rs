@@ -60,3 +60,24 @@ fn pages_that_come_and_go_leave_nothing_behind() {
     };
     assert_eq!(bytes_after(10), bytes_after(300));
 }
+
+#[test]
+fn trim_gives_back_the_host_memory_of_freed_allocations_and_revives_no_handle() {
+    let mut heap = Fixture::new(one_page_of(MIB));
+    let kept = heap.add(4);
+    let mut freed = Vec::with_capacity(100_000);
+    let counter = Counter::start();
+    for _ in 0..2 {
+        let tagged = AllocationDescriptor { tag: 1, ..sized(4) };
+        let earlier = freed.len();
+        freed.extend((0..50_000).map(|_| heap.add_with(tagged)));
+        assert!(freed[..earlier].iter().all(|&old| heap.locate(old) == Err(Error::StaleHandle)));
+        heap.release(&freed[earlier..]);
+        let before = counter.counts().net_bytes;
+        heap.trim();
+        let after = counter.counts().net_bytes;
+        assert!(after < before / 20, "{after} of {before} bytes are left");
+        assert!(freed.iter().all(|&old| heap.free(old) == Err(Error::StaleHandle)));
+    }
+    assert_eq!(heap.offset(kept), 0);
+}

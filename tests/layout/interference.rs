@@ -65,10 +65,9 @@ fn a_page_that_was_pinned_after_planning_is_reported_as_pinned_on_cancelling() {
 }
 
 #[test]
-fn a_process_returns_to_a_page_unpinned_meanwhile_and_defragment_only_if_waste_remains() {
-    for (full_pages, automatic, released) in [(0, true, 2), (6, true, 1), (6, false, 2)] {
-        let pages = [vec!["A...", "B...", "CCC.", "d..."], vec!["ffff"; full_pages]].concat();
-        let mut heap = Fixture::drawn(&pages);
+fn a_process_and_defragment_both_return_to_a_page_that_was_unpinned_meanwhile() {
+    for automatic in [true, false] {
+        let mut heap = Fixture::drawn(&["A...", "B...", "CCC.", "d..."]);
         if automatic {
             heap.defragment(&with(Fast)).unwrap();
             unpin(&mut heap, 'B');
@@ -78,8 +77,21 @@ fn a_process_returns_to_a_page_unpinned_meanwhile_and_defragment_only_if_waste_r
             unpin(&mut heap, 'B');
             heap.finish();
         }
-        assert_eq!(pages.len() - heap.page_ids().len(), released, "{full_pages}, {automatic}");
+        assert_eq!(heap.page_ids().len(), 2, "{automatic}");
     }
+}
+
+#[test]
+fn a_plan_survives_a_trim_that_drops_the_records_of_allocations_in_it() {
+    let mut heap = Fixture::new(pages_of(KIB));
+    let spacer = heap.add(KIB - 4);
+    heap.add_with(AllocationDescriptor { pinned: true, ..sized(4) });
+    let planned = heap.fill(200, 4);
+    heap.release(&[spacer]);
+    heap.open_pass(ONE_MOVE);
+    heap.release(&planned[1..]);
+    heap.trim();
+    assert_eq!((heap.finish().report.allocations_moved, heap.reserved()), (1, KIB));
 }
 
 #[test]
@@ -103,22 +115,6 @@ fn a_refusal_moves_nothing_if_a_free_has_since_made_the_hole() {
     heap.try_add(2 * KIB).unwrap_err();
     heap.release(&[heap.named('c')]);
     assert_eq!(heap.steps(Default::default()).len(), 0);
-}
-
-#[test]
-fn a_job_whose_work_lasts_over_32_frames_makes_the_rest_short_again() {
-    for (lasted, rest) in [(32, 256), (33, 64)] {
-        let mut heap = Fixture::drawn(&["A...", "B..."]);
-        heap.run(Default::default());
-        // Growing straight after a job lengthens the rest.
-        heap.add(4 * KIB);
-        heap.run(Default::default());
-        (1..lasted).for_each(|_| drop(heap.end_frame()));
-        heap.run(Default::default());
-        unpin(&mut heap, 'B');
-        let moves = |_: &u32| !heap.defragment(&Default::default()).unwrap().moves.is_empty();
-        assert_eq!((1..1000).find(moves), Some(rest));
-    }
 }
 
 #[test]

@@ -33,7 +33,8 @@ fn the_end_of_a_job_of_defragment_is_logged_once() {
     let mut heap = labelled(&["a.", "b."]);
     let lines =
         logged(|| (0..200).map(|_| heap.defragment(&Default::default())).collect::<Vec<_>>());
-    assert_eq!(lines[1..], [r#"DEBUG pool "meshes": defragmented"#]);
+    let ends = lines.iter().filter(|&line| line == r#"DEBUG pool "meshes": defragmented"#);
+    assert_eq!((ends.count(), lines.len()), (1, 2), "{lines:?}");
 }
 
 #[test]

@@ -23,7 +23,9 @@ mod planning;
 mod process;
 #[cfg(not(target_family = "wasm"))]
 mod random_programs;
+mod remedies;
 mod resizing;
+mod retention;
 mod scenarios;
 mod stalls;
 mod stepping;

@@ -1,5 +1,7 @@
 //! How pages are added, kept and released, and what the epoch shows of it.
 
+use std::assert_matches;
+
 use wgpu_heap::*;
 
 use crate::fixture::*;
@@ -40,10 +42,12 @@ fn a_page_has_room_for_a_second_request_like_the_one_that_it_is_made_for() {
 }
 
 #[test]
-fn a_request_over_half_the_largest_page_gets_a_buffer_of_its_size() {
-    let mut heap = Fixture::growing();
-    heap.add(32 * MIB + 1);
-    assert_eq!(heap.page_sizes(), [32 * MIB + 4]);
+fn a_request_over_half_the_largest_page_gets_one_of_32_sizes_to_each_power_of_two() {
+    for (size, page) in [(32 * MIB + 1, 33 * MIB), (64 * MIB, 64 * MIB), (65 * MIB, 66 * MIB)] {
+        let mut heap = Fixture::growing();
+        heap.add(size);
+        assert_eq!(heap.page_sizes(), [page]);
+    }
 }
 
 #[test]
@@ -157,9 +161,10 @@ fn a_pool_at_its_page_limit_says_how_much_is_unused() {
     let mut heap = Fixture::new(pool).draw(&["a.bc", "d.e."]);
     let pending = heap.named('c');
     heap.free(pending).unwrap();
-    assert_eq!(
-        heap.refusal(|heap| heap.try_add(2 * KIB)),
-        Error::PoolFull { requested: 2 * KIB, max_pages: 2, capacity: 8 * KIB, free: 4 * KIB }
+    let error = heap.refusal(|heap| heap.try_add(2 * KIB));
+    assert_matches!(
+        error,
+        Error::PoolFull { requested: 2048, max_pages: 2, capacity: 8192, free: 4096, .. }
     );
 }
 
@@ -176,7 +181,13 @@ fn a_request_above_the_page_of_a_one_page_pool_only_finds_the_pool_full() {
     let error = heap.refusal(|heap| heap.try_add(KIB + 1));
     assert_eq!(
         error,
-        Error::PoolFull { requested: KIB + 1, max_pages: 1, capacity: KIB, free: KIB }
+        Error::PoolFull {
+            requested: KIB + 1,
+            max_pages: 1,
+            capacity: KIB,
+            free: KIB,
+            remedy: Remedy::Never
+        }
     );
 }
 
@@ -208,7 +219,8 @@ fn destroying_a_pool_needs_it_empty_and_reports_its_pages() {
         let allocation = heap.named(name);
         heap.free(allocation).unwrap();
     }
-    let mut destroyed = heap.destroy_pool(pool).unwrap().destroyed_pages;
-    destroyed.sort();
-    assert_eq!((destroyed, heap.statistics()), (pages, Statistics::default()));
+    // This frame's commands may still use the first page.
+    assert_eq!(heap.destroy_pool(pool).unwrap().destroyed_pages, pages[1..]);
+    assert_eq!(heap.end_frame().destroyed_pages, pages[..1]);
+    assert_eq!(heap.statistics(), Statistics::default());
 }

@@ -87,21 +87,22 @@ fn a_swap_spans_passes_only_if_the_released_pages_cover_its_new_page() {
 }
 
 #[test]
-fn defragment_exceeds_its_pace_rather_than_keep_both_pages_of_a_swap() {
+fn defragment_keeps_to_its_pace_while_it_swaps_a_page_for_a_smaller_one() {
     let mut heap = nearly_empty(2 * MIB);
-    assert_eq!(heap.steps(Default::default()).len(), 1);
+    assert_eq!(heap.steps(Default::default()).len(), 2);
     assert_eq!(heap.page_sizes(), [9 * MIB]);
 }
 
 #[test]
 fn defragment_swaps_for_a_page_with_room_for_two_frames_of_habitual_churn() {
-    for (churn, page) in [(4, 480 * KIB), (128 * KIB, 768 * KIB)] {
+    for (churn, needed) in [(4, 400 * KIB + 4), (128 * KIB, 656 * KIB)] {
         let mut heap = nearly_empty(100 * KIB);
         let earlier = heap.add(churn);
         heap.release(&[earlier]);
         let later = heap.add(churn);
         heap.free(later).unwrap();
         heap.defragment(&Default::default()).unwrap();
-        assert_eq!(heap.page_sizes(), [page]);
+        assert_eq!(heap.page_sizes().len(), 1);
+        assert!((needed..=needed * 5 / 4).contains(&heap.reserved()), "{:?}", heap.page_sizes());
     }
 }

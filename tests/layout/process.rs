@@ -201,7 +201,9 @@ fn a_process_outlives_the_pool_that_it_works_on() {
     heap.release(&['A', 'w', 'x', 'y', 'z'].map(|name| heap.named(name)));
     let pool = heap.pool;
     heap.destroy_pool(pool).unwrap();
-    assert_eq!((heap.finish().report.allocations_moved, heap.reserved()), (1, 0));
+    assert_eq!(heap.finish().report.allocations_moved, 1);
+    heap.end_frame();
+    assert_eq!(heap.reserved(), 0);
 }
 
 #[test]

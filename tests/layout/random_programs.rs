@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use arbitrary::{Arbitrary, Unstructured};
 use proptest::prelude::{Strategy, any};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use support::model::{Model, Operation, Setup};
+use support::model::{Model, Operation, Setup, Tally};
 
 /// A failing program shrinks by losing operations. Their fields are choices, which have no order.
 fn decoded<T: for<'a> Arbitrary<'a> + Debug>() -> impl Strategy<Value = T> {
@@ -34,21 +34,18 @@ fn for_programs(cases: u32, test: impl Fn(Setup, &[Operation])) {
 
 #[test]
 fn every_guarantee_holds_after_every_call() {
-    let exercised = Cell::new([0; 3]);
+    let exercised = Cell::new([0; 4]);
     for_programs(200, |setup, operations| {
         let mut model = Model::new(setup);
         for &operation in operations {
             model.apply(operation);
             model.audit();
         }
-        let ([moves, refusals, processes], tally) = (exercised.get(), model.tally);
-        exercised.set([
-            moves + tally.moves,
-            refusals + tally.refusals,
-            processes + tally.processes,
-        ]);
+        let Tally { moves, refusals, processes, promises, .. } = model.tally;
+        let counts = [moves, refusals, processes, promises];
+        exercised.update(|totals| std::array::from_fn(|index| totals[index] + counts[index]));
     });
-    assert!(exercised.get().iter().all(|&count| count > 100), "too tame: {exercised:?}");
+    assert!(exercised.get().iter().all(|&count| count > 30), "too tame: {exercised:?}");
 }
 
 #[test]

@@ -6,12 +6,13 @@ use wgpu_heap::*;
 
 use crate::fixture::*;
 
-/// Resizes `a` to a number of KiB. Returns the picture and the number of moves.
-fn resized(page: &str, size: u64) -> (Vec<String>, usize) {
+/// Resizes `a` to a number of KiB. Returns the picture, in which the frame has not ended.
+fn resized(page: &str, size: u64) -> Vec<String> {
     let mut heap = Fixture::drawn(&[page]);
     let allocation = heap.named('a');
-    let moves = heap.resize(allocation, size * KIB).unwrap().moves;
-    (heap.picture(), moves.len())
+    let [moved] = heap.resize(allocation, size * KIB).unwrap().moves[..] else { panic!() };
+    assert_eq!((moved.new_size, moved.new_offset), (size * KIB, heap.offset(allocation)));
+    heap.picture()
 }
 
 #[test]
@@ -38,12 +39,10 @@ fn replace_and_resize_keep_every_setting() {
 }
 
 #[test]
-fn a_pin_follows_its_allocation_through_replace() {
+fn a_pinned_allocation_is_not_replaced() {
     let mut heap = Fixture::drawn(&["Ab.."]);
     let pinned = heap.named('A');
-    heap.replace(pinned, 3 * KIB).unwrap();
-    heap.run(Default::default());
-    assert_eq!(heap.picture(), ["AAAb"]);
+    assert_eq!(heap.refusal(|heap| heap.replace(pinned, KIB)), Error::Pinned);
 }
 
 #[test]
@@ -53,33 +52,48 @@ fn a_replace_that_finds_no_room_leaves_the_allocation_as_it_was() {
     let error = heap.refusal(|heap| heap.replace(allocation, 2 * KIB));
     assert_eq!(
         error,
-        Error::PoolFull { requested: 2 * KIB, max_pages: 1, capacity: 4 * KIB, free: KIB }
+        Error::PoolFull {
+            requested: 2 * KIB,
+            max_pages: 1,
+            capacity: 4 * KIB,
+            free: KIB,
+            remedy: Remedy::Free { bytes: 2 * KIB }
+        }
     );
 }
 
 #[test]
 fn resize_stays_in_place_where_it_can() {
-    assert_eq!(resized("aaab", 1), (vec!["a..b".into()], 0));
-    assert_eq!(resized("aaab", 3), (vec!["aaab".into()], 0));
-    assert_eq!(resized("a..b....", 2), (vec!["aa.b....".into()], 0));
-    assert_eq!(resized("a..b....", 3), (vec!["aaab....".into()], 0));
+    assert_eq!(resized("aaab", 1), ["a--b"]);
+    assert_eq!(resized("aaab", 3), ["aaab"]);
+    assert_eq!(resized("a..b....", 2), ["aa.b...."]);
+    assert_eq!(resized("a..b....", 3), ["aaab...."]);
 }
 
 #[test]
 fn resize_moves_where_it_must() {
-    assert_eq!(resized("a..b....", 4), (vec!["...baaaa".into()], 1));
-    assert_eq!(resized("bbba", 2), (vec!["bbb.".into(), "aa..".into()], 1));
+    assert_eq!(resized("a..b....", 4), ["-..baaaa"]);
+    assert_eq!(resized("bbba", 2), ["bbb-", "aa.."]);
 }
 
 #[test]
-fn resize_grows_over_any_run_of_ranges_freed_in_the_same_frame() {
+fn resize_grows_over_any_run_of_ranges_freed_in_an_earlier_frame() {
     for sizes in [[100, 100], [100, 8000], [8000, 100], [8000, 8000]] {
         let mut heap = Fixture::new(pages_of(MIB));
         let [grown, first, second, _] = [4, sizes[0], sizes[1], 4].map(|size| heap.add(size));
-        heap.free(first).unwrap();
-        heap.free(second).unwrap();
-        assert_eq!(heap.resize(grown, 4 + sizes[0] + sizes[1]).unwrap().moves, [], "{sizes:?}");
+        heap.release(&[first, second]);
+        heap.resize(grown, 4 + sizes[0] + sizes[1]).unwrap();
+        assert_eq!(heap.offset(grown), 0, "{sizes:?}");
     }
+}
+
+#[test]
+fn resize_does_not_end_the_frame() {
+    let mut heap = Fixture::drawn(&["abc....."]);
+    let [grown, freed] = ['a', 'b'].map(|name| heap.named(name));
+    heap.free(freed).unwrap();
+    heap.resize(grown, 2 * KIB).unwrap();
+    assert_eq!(heap.picture(), ["--caa..."]);
 }
 
 #[test]
@@ -96,7 +110,9 @@ fn a_one_page_pool_grows_and_shrinks_with_its_contents_packed_in_order() {
     for page in ["aabc........", "aabc"] {
         let (pool, old_pages) = (heap.pool, heap.page_ids());
         let report = heap.resize_pool(pool, page.len() as u64 * KIB).unwrap();
-        assert_eq!((report.moves.len(), report.frame.destroyed_pages), (3, old_pages));
+        assert_eq!((report.moves.len(), report.frame.destroyed_pages), (3, vec![]));
+        assert_eq!(heap.page_sizes(), [page.len() as u64 * KIB]);
+        assert_eq!(heap.end_frame().destroyed_pages, old_pages);
         assert_eq!(heap.picture(), [page]);
     }
 }

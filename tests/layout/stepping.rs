@@ -5,7 +5,7 @@ use wgpu_heap::*;
 use crate::fixture::*;
 
 fn step(heap: &mut Fixture) -> usize {
-    heap.defragment(&Default::default()).unwrap().moves.len()
+    heap.idle(1)
 }
 
 /// How many steps pass before one moves something.
@@ -37,27 +37,6 @@ fn it_ends_the_frame_and_destroys_what_it_empties_in_the_same_call() {
 }
 
 #[test]
-fn it_starts_when_a_quarter_of_the_pool_is_unused() {
-    for (freed, pages) in [(63, 16), (64, 12)] {
-        let mut heap = Fixture::new(pages_of(16 * KIB));
-        let spread: Vec<_> = heap.fill(256, KIB).into_iter().step_by(4).collect();
-        heap.release(&spread[..freed]);
-        heap.steps(Default::default());
-        assert_eq!(heap.page_sizes().len(), pages);
-    }
-}
-
-#[test]
-fn room_to_grow_is_no_waste_until_use_falls_by_an_eighth_of_the_pool() {
-    for (freed, starts) in [(3, false), (4, true)] {
-        let mut heap = Fixture::new(pages_of(16 * KIB));
-        let blocks = heap.fill(17, KIB);
-        heap.release(&blocks[..freed]);
-        assert_eq!(step(&mut heap) > 0, starts);
-    }
-}
-
-#[test]
 fn a_slowly_growing_pool_is_never_touched() {
     let mut heap = Fixture::growing();
     for _ in 0..4000 {
@@ -81,25 +60,10 @@ fn steady_churn_settles_with_no_moves_and_no_new_pages() {
         };
         (0..frames).map(frame).sum()
     };
-    churn(&mut heap, 1000);
+    churn(&mut heap, 2000);
     let pages = heap.page_ids();
     assert_eq!(churn(&mut heap, 2000), 0);
     assert_eq!(heap.page_ids(), pages);
-}
-
-#[test]
-fn periodic_bursts_make_it_rest_ever_longer() {
-    let mut heap = Fixture::new(pages_of(16 * KIB));
-    let (mut survivors, mut busy_bursts) = (Vec::new(), Vec::new());
-    for burst in 0..600 {
-        let fresh = heap.scatter(128, KIB, 8);
-        heap.release(&std::mem::replace(&mut survivors, fresh));
-        if (0..8).map(|_| step(&mut heap)).sum::<usize>() > 0 {
-            busy_bursts.push(burst);
-        }
-    }
-    // A burst takes ten frames, and the rests are about 1,024 and 4,096.
-    assert_eq!(busy_bursts, [0, 1, 103, 513]);
 }
 
 #[test]
@@ -111,30 +75,18 @@ fn after_a_job_it_stays_idle_for_as_long_as_nothing_changes() {
 }
 
 #[test]
-fn after_a_job_a_small_change_waits_for_64_frames() {
+fn after_a_job_a_small_change_waits_for_32_frames() {
     let (mut heap, pins) = after_a_vain_job();
     unpin(&mut heap, &pins);
-    assert_eq!(idle_steps(&mut heap), 63);
+    assert_eq!(idle_steps(&mut heap), 31);
 }
 
 #[test]
-fn after_a_job_it_starts_at_once_if_use_falls_by_a_quarter() {
-    for (freed, idle) in [(3, 62), (4, 0)] {
+fn after_a_job_it_starts_at_once_if_a_32nd_of_the_pool_is_freed() {
+    for (freed, idle) in [(2, 30), (3, 0)] {
         let (mut heap, pins) = after_a_vain_job();
         unpin(&mut heap, &pins);
         heap.release(&pins[..freed]);
-        assert_eq!(idle_steps(&mut heap), idle);
-    }
-}
-
-#[test]
-fn regrowing_soon_after_a_job_lengthens_the_next_rest() {
-    for (frames, idle) in [(32, 256 - 34), (33, 64 - 35)] {
-        let (mut heap, pins) = after_a_vain_job();
-        (0..frames).for_each(|_| drop(heap.end_frame()));
-        heap.add(4 * KIB);
-        heap.end_frame();
-        unpin(&mut heap, &pins);
         assert_eq!(idle_steps(&mut heap), idle);
     }
 }
@@ -232,10 +184,10 @@ fn it_leaves_room_for_two_frames_of_habitual_churn() {
 }
 
 #[test]
-fn it_compacts_at_most_three_bytes_to_release_one() {
-    for (blocks, released) in [(3, true), (4, false)] {
+fn it_compacts_at_most_four_bytes_to_release_one() {
+    for (blocks, released) in [(4, true), (5, false)] {
         // Each block of the last page needs another page compacted, which copies 14 KiB.
-        let victim = format!("{:.<16}", &"aabbaabb"[..2 * blocks]);
+        let victim = format!("{:.<16}", &"aabbaabbaa"[..2 * blocks]);
         let others = [vec![".hhhhhhhhhhhhhh."; blocks], vec!["P.P.P.P.P.P.P.P."; 2]].concat();
         let mut heap = Fixture::drawn(&[others.as_slice(), &[victim.as_str()]].concat());
         heap.steps(Default::default());

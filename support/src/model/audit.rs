@@ -74,8 +74,8 @@ impl Model {
             );
             assert_eq!(self.heap.epoch(pool.pool), Ok(record.epoch));
             let pages: BTreeMap<_, _> = self.heap.pages(pool.pool).unwrap().collect();
-            assert_eq!(pages, record.pages, "the pages changed, and the epoch did not");
-            assert_eq!([pool.pages.len(), pool_snapshot.pages.len()], [pages.len(); 2]);
+            assert_eq!(pages, record.in_service().collect(), "the epoch missed a change of pages");
+            assert_eq!([pool.pages.len(), pool_snapshot.pages.len()], [record.pages.len(); 2]);
             for (&(page, occupancy), page_snapshot) in pool.pages.iter().zip(&pool_snapshot.pages) {
                 let mut contents = contents.remove(&page).unwrap_or_default();
                 contents.records.sort_by_key(|record| record.location.offset);
@@ -87,7 +87,16 @@ impl Model {
         }
 
         let all = sum(statistics.pools.iter().map(|pool| &pool.total));
-        let total = totals(all, self.pools.values().map(|pool| pool.pages.len()).sum());
+        let mut total = totals(all, self.pools.values().map(|pool| pool.pages.len()).sum());
+        for (page, (size, tail)) in &self.lingering {
+            let pending = contents.remove(page).unwrap_or_default().pending;
+            let pending: u64 = pending.iter().map(|(_, size)| size).sum();
+            total.page_count += 1;
+            total.reserved_bytes += size + tail;
+            total.padding_bytes += tail;
+            total.pending_bytes += pending;
+            total.free_bytes += size - pending;
+        }
         assert_eq!([self.heap.statistics(), statistics.total], [total; 2]);
     }
 
@@ -99,9 +108,10 @@ impl Model {
         let mut occupancy = Occupancy::default();
         occupancy.allocation_count = sizes.len() as u64;
         occupancy.hole_count = holes.len() as u64;
-        occupancy.reserved_bytes = pool.pages[&page];
+        occupancy.reserved_bytes = pool.pages[&page] + pool.tail;
         occupancy.live_bytes = sizes.clone().sum();
-        occupancy.padding_bytes = sizes.clone().map(|size| pool.footprint(size) - size).sum();
+        occupancy.padding_bytes =
+            pool.tail + sizes.clone().map(|size| pool.footprint(size) - size).sum::<u64>();
         occupancy.pending_bytes = contents.pending.iter().map(|(_, size)| size).sum();
         occupancy.free_bytes = holes.iter().sum();
         occupancy.splintered_bytes = occupancy.free_bytes - holes.iter().max().unwrap_or(&0);

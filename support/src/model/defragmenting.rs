@@ -7,9 +7,12 @@ use wgpu_heap::{
     DefragmentationDescriptor, DefragmentationStrategy, Error, Move, MoveReport, VirtualLocation,
 };
 
-use super::operation::{Batch, Effort, Pick};
-use super::ranges::Ranges;
-use super::state::{Model, Process, Record};
+use super::operation::{Batch, Effort, Operation, Pick};
+use super::ranges::{Range, Ranges};
+use super::state::{Model, PoolRecord, Process, Record, Upkeep};
+
+/// One `defragment` is sure to make this many freed ranges reusable.
+const RELEASES_OF_A_CALL: usize = 4096;
 
 /// Checks a pass against its limits. Returns the bytes that it copied.
 fn check_limits(descriptor: &DefragmentationDescriptor, moves: &[Move]) -> u64 {
@@ -30,21 +33,33 @@ impl Model {
         }
     }
 
-    pub(super) fn check_move(&mut self, moved: &Move, old: &Record, new: VirtualLocation) {
+    /// Checks the report of a change of place or size.
+    pub(super) fn check_change(&self, moved: &Move, old: &Record, new: VirtualLocation) {
         let Record { location, descriptor, .. } = *old;
-        assert!(!descriptor.pinned, "a pinned allocation moved");
         assert_eq!((moved.old_page, moved.old_offset), (location.page, location.offset));
         assert_eq!((moved.new_page, moved.new_offset), (new.page, new.offset));
-        assert_ne!((location.page, location.offset), (new.page, new.offset));
         assert_eq!(
-            (moved.size, moved.tag, moved.volatile),
-            (location.size, descriptor.tag, descriptor.volatile)
+            (moved.size, moved.new_size, moved.tag),
+            (location.size, new.size, descriptor.tag)
         );
+    }
+
+    pub(super) fn check_move(&mut self, moved: &Move, old: &Record, new: VirtualLocation) {
+        self.check_change(moved, old, new);
+        assert!(!old.descriptor.pinned, "a pinned allocation moved");
+        assert_ne!((old.location.page, old.location.offset), (new.page, new.offset));
+        assert_eq!(moved.volatile, old.descriptor.volatile);
         self.tally.moves += 1;
     }
 
+    /// Takes in the report of a call that ended the frame and then made moves.
+    fn take_pass(&mut self, report: &MoveReport) {
+        self.end_frame();
+        self.take_moves(report, |model, range| model.taken.remove(range));
+    }
+
     /// Replays moves in their order, so that one which lands on data yet to be moved is an overlap.
-    pub(super) fn take_moves(&mut self, report: &MoveReport) {
+    pub(super) fn take_moves(&mut self, report: &MoveReport, vacate: fn(&mut Self, Range)) {
         let mut seen = BTreeSet::new();
         let (mut sources, mut departures) = (Ranges::default(), Ranges::default());
         for moved in &report.moves {
@@ -52,7 +67,7 @@ impl Model {
             let old = self.records[&moved.allocation];
             assert!(!old.descriptor.dedicated, "a dedicated allocation moved");
             let from = self.range(old.location);
-            self.taken.remove(from);
+            vacate(self, from);
             let new = self.occupy(moved.allocation, &old.descriptor);
             self.check_move(moved, &old, new);
             self.record(moved.allocation).location = new;
@@ -69,7 +84,7 @@ impl Model {
         self.take_report(&report.frame);
     }
 
-    fn descriptor(&self, effort: Effort) -> DefragmentationDescriptor {
+    pub(super) fn descriptor(&self, effort: Effort) -> DefragmentationDescriptor {
         let pool = self.pick_pool(effort.pool);
         DefragmentationDescriptor {
             strategy: effort.strategy(),
@@ -79,23 +94,45 @@ impl Model {
         }
     }
 
-    pub(super) fn defragment(&mut self, effort: Effort) {
-        let descriptor = self.descriptor(effort);
+    pub(super) fn defragment(&mut self, descriptor: DefragmentationDescriptor) {
         if self.process.is_some() {
             let result = self.heap.defragment(&descriptor);
             return assert_eq!(result, Err(Error::DefragmentationInProgress));
         }
-        if !self.heap.is_defragmenting() {
-            self.pools.values_mut().for_each(|pool| pool.ceiling = pool.reserved());
+        if self.pending.len() > RELEASES_OF_A_CALL {
+            // The record could not tell which of them are still pending afterwards.
+            self.apply(Operation::EndFrame);
         }
-        let ceilings: Vec<_> = self.pools.values().map(|pool| pool.ceiling).collect();
+        let reserved = |model: &Self| model.pools.values().map(PoolRecord::reserved).collect();
+        let upkeep = self.upkeep.take().filter(|upkeep| upkeep.descriptor == descriptor);
+        let upkeep = upkeep.unwrap_or_else(|| Upkeep { descriptor, reserved: reserved(self) });
         let report = self.call().defragment(&descriptor).unwrap();
         check_limits(&descriptor, &report.moves);
-        self.end_frame();
-        self.take_moves(&report);
-        for (pool, ceiling) in self.pools.values().zip(ceilings) {
-            assert!(pool.reserved() <= ceiling, "defragment left more reserved than before");
+        self.take_unused_pages(&report.frame);
+        // A block that is held for a refused request can keep a replaced page for a few frames.
+        let may_hold_page = !self.refused.is_empty();
+        self.take_pass(&report);
+        if self.heap.is_defragmenting() {
+            self.upkeep = Some(upkeep);
+        } else if !may_hold_page {
+            let is_no_more =
+                reserved(self).iter().zip(&upkeep.reserved).all(|(now, then)| now <= then);
+            assert!(is_no_more, "defragment left more reserved than before");
         }
+    }
+
+    pub(super) fn defragment_to_rest(&mut self, effort: Effort) {
+        let is_at_rest = (0..self.patience()).any(|_| {
+            self.defragment(self.descriptor(effort));
+            self.process.is_some() || !self.heap.is_defragmenting()
+        });
+        assert!(is_at_rest, "defragment does not come to rest");
+    }
+
+    /// The number of passes within which any work must end, in proportion to the size of the heap.
+    pub(super) fn patience(&self) -> u64 {
+        let pages: usize = self.pools.values().map(|pool| pool.pages.len()).sum();
+        200 + 40 * (self.live.len() + pages) as u64
     }
 
     pub(super) fn begin(&mut self, effort: Effort) {
@@ -110,7 +147,7 @@ impl Model {
             descriptor,
             in_pass: false,
             estimate: Some(estimate),
-            ceiling: Some(self.reserved()),
+            ceiling: Some(self.reserved_by_pools()),
             moved: BTreeSet::new(),
             totals: (0, 0, 0),
         });
@@ -131,7 +168,7 @@ impl Model {
                 let report = self.heap.defragmentation_report().unwrap();
                 if let Some(estimate) = &process.estimate {
                     assert_eq!(report, estimate, "the dry run was wrong");
-                    let released = process.ceiling.unwrap() - self.reserved();
+                    let released = process.ceiling.unwrap() - self.reserved_by_pools();
                     let everywhere = process.descriptor.pool.is_none();
                     assert!(report.bytes_released <= released);
                     assert!(report.bytes_released == released || !everywhere);
@@ -148,8 +185,7 @@ impl Model {
             assert!(once, "Fast moved an allocation again");
             assert!(report.moves.iter().all(|moved| moved.old_page != moved.new_page));
         }
-        self.end_frame();
-        self.take_moves(&report);
+        self.take_pass(&report);
     }
 
     fn check_progress(&mut self) {
@@ -157,7 +193,7 @@ impl Model {
         let process = self.process.as_ref().unwrap();
         let report = self.heap.defragmentation_report().unwrap();
         assert_eq!((report.passes, report.bytes_moved, report.allocations_moved), process.totals);
-        let reserved = self.reserved();
+        let reserved = self.reserved_by_pools();
         assert!(reserved <= process.ceiling.unwrap_or(reserved), "more is reserved than before");
     }
 
@@ -184,11 +220,9 @@ impl Model {
         }
     }
 
-    /// Runs the process to its end, which must come within a number of passes in proportion to the
-    /// size of the heap.
+    /// Runs the process to its end.
     fn finish(&mut self, mut meanwhile: impl FnMut(&mut Self)) {
-        let pages: usize = self.pools.values().map(|pool| pool.pages.len()).sum();
-        for _ in 0..200 + 40 * (self.live.len() + pages) {
+        for _ in 0..self.patience() {
             if self.process.is_none() {
                 return;
             }
@@ -217,7 +251,7 @@ impl Model {
         let mut descriptors = descriptors.into_iter().cycle();
         let mut random = fastrand::Rng::with_seed(self.tally.calls);
         self.finish(|model| {
-            if model.allocate(pool, descriptors.next().unwrap()) {
+            if model.allocate(pool, descriptors.next().unwrap()).is_ok() {
                 model.with_one(Pick(random.u16(..)), Self::free);
             }
         });

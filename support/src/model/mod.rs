@@ -7,11 +7,13 @@
 
 mod allocating;
 mod audit;
+mod budget;
 mod defragmenting;
 mod operation;
 mod pools;
 mod program;
 mod ranges;
+mod resizing;
 mod state;
 
 pub use operation::{Operation, Setup};

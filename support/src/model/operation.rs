@@ -26,15 +26,18 @@ fn choose<T: Copy>(byte: u8, items: &[T]) -> T {
 /// What a program starts with.
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub struct Setup {
-    /// In pages of the first pool, or none.
-    budget: u8,
+    pub budget: Budget,
     pub first_pool: PoolSettings,
 }
 
-impl Setup {
-    pub fn budget(self) -> Option<u64> {
-        let pages = choose(self.budget, &[0, 0, 0, 0, 2, 5, 12, 40]);
-        (pages > 0).then(|| pages * self.first_pool.scale() + 100)
+/// A budget of some pages of the first pool, or none.
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub struct Budget(u8);
+
+impl Budget {
+    pub fn bytes(self, scale: u64) -> Option<u64> {
+        let pages = choose(self.0, &[0, 0, 0, 2, 5, 5, 12, 40]);
+        (pages > 0).then(|| pages * scale + 100)
     }
 }
 
@@ -46,27 +49,34 @@ pub struct PoolSettings {
     max_pages: u8,
     reuse: u8,
     scale: u8,
+    min_bytes: u8,
+    dynamic_binding_size: u8,
 }
 
 impl PoolSettings {
     pub fn descriptor(self) -> PoolDescriptor<'static> {
         use Reuse::{AfterFrame, Immediate};
-        let page_sizes = [0, 0, 0, 0, 1024, 4096, 4100, 48_000, 1 << 20, MAX_PAGE_BYTES];
-        let page_size = choose(self.page_size, &page_sizes);
         let max_pages = choose(self.max_pages, &[0, 0, 0, 0, 0, 1, 1, 4]);
         PoolDescriptor {
             alignment: choose(self.alignment, &[0, 0, 0, 1, 16, 256, 1024]),
             stride: choose(self.stride, &[0, 0, 0, 0, 0, 6, 36]),
-            page_size: (page_size > 0).then_some(page_size),
+            page_size: self.page_size(),
             max_pages: (max_pages > 0).then_some(max_pages),
             reuse: choose(self.reuse, &[AfterFrame, AfterFrame, Immediate]),
+            min_bytes: choose(self.min_bytes, &[0, 0, 0, 0, 0, 1, 2, 6]) * self.scale() / 2,
+            dynamic_binding_size: choose(self.dynamic_binding_size, &[0, 0, 0, 0, 64, 250]),
             ..Default::default()
         }
     }
 
+    fn page_size(self) -> Option<u64> {
+        let sizes = [0, 0, 0, 0, 1024, 4096, 4100, 48_000, 1 << 20, MAX_PAGE_BYTES];
+        Some(choose(self.page_size, &sizes)).filter(|&size| size > 0)
+    }
+
     /// The size that requests to this pool are in proportion to.
     pub fn scale(self) -> u64 {
-        self.descriptor().page_size.unwrap_or(choose(self.scale, &[1 << 20, 1 << 20, 64 << 20]))
+        self.page_size().unwrap_or(choose(self.scale, &[1 << 20, 1 << 20, 64 << 20]))
     }
 }
 
@@ -158,6 +168,8 @@ pub enum Operation {
     Allocate(Pick, Batch),
     /// Allocates, then frees a share of everything, which is what leaves work for the planner.
     Splinter(Pick, Batch, u8),
+    /// Allocates, and repeats each request after every `defragment` if its refusal says to.
+    Insist(Pick, Batch),
     /// Frees each allocation with a chance of this many 256ths.
     FreeShare(u8),
     Free(Pick),
@@ -172,9 +184,12 @@ pub enum Operation {
     CreatePool(PoolSettings),
     /// Destroys a pool, now and then after emptying it.
     DestroyPool(Pick, u8),
+    SetBudget(Budget),
     Trim,
     /// Calls `defragment` for a few frames.
     Defragment(Effort, u8),
+    /// Calls `defragment` until it has no more to do.
+    DefragmentToRest(Effort),
     /// Starts a process and begins its first pass.
     Begin(Effort),
     /// Begins and ends passes by turns, a few times.

@@ -1,6 +1,5 @@
 //! Pools, and the coming and going of their pages.
 
-use std::assert_matches;
 use std::collections::{BTreeMap, BTreeSet};
 
 use wgpu_heap::{Error, FrameReport, Pool, VirtualLocation};
@@ -25,13 +24,20 @@ impl Model {
         Range { page, offset, size: self.pools[&page.pool()].footprint(size) }
     }
 
-    fn max_page_size(&self, granule: u64) -> u64 {
-        self.budget.unwrap_or(u64::MAX).min(MAX_PAGE_BYTES) / granule * granule
+    fn max_page_size(&self, granule: u64, tail: u64) -> u64 {
+        (self.budget.unwrap_or(u64::MAX).min(MAX_PAGE_BYTES) - tail) / granule * granule
     }
 
-    /// The largest allocation that a pool can ever have.
+    /// The largest allocation that a pool can have under the present budget.
     pub(super) fn max_size(&self, pool: Pool) -> u64 {
-        self.max_page_size(self.pools[&pool].granule)
+        self.max_page_size(self.pools[&pool].granule, self.pools[&pool].tail)
+    }
+
+    /// Half of the budget that the pools with a page limit have not been sized for.
+    fn unclaimed_share(&self, granule: u64) -> u64 {
+        let claim = |pool: &PoolRecord| pool.descriptor.max_pages.and(pool.descriptor.page_size);
+        let claimed = self.pools.values().filter_map(claim).sum();
+        (self.budget.unwrap_or(u64::MAX).saturating_sub(claimed) / 2 / granule).max(1) * granule
     }
 
     pub(super) fn create_pool(&mut self, settings: PoolSettings) {
@@ -41,29 +47,39 @@ impl Model {
         let mut descriptor = settings.descriptor();
         let page_alignment = descriptor.page_size.map_or(256, |size| 1 << size.trailing_zeros());
         let granule = descriptor.alignment.clamp(4, 256).min(page_alignment);
-        let limit = self.max_page_size(granule);
+        let tail = descriptor.dynamic_binding_size.next_multiple_of(granule);
+        let limit = self.max_page_size(granule, tail);
         let result = self.call().create_pool(&descriptor);
         if let Some(requested) = descriptor.page_size.filter(|&size| size > limit) {
             return assert_eq!(result, Err(Error::TooLarge { requested, limit }));
         }
-        let pool = result.unwrap();
         if descriptor.max_pages.is_some() {
-            descriptor.page_size.get_or_insert(limit.min(64 << 20));
+            let largest = ((64 << 20) - tail).min(limit).min(self.unclaimed_share(granule));
+            descriptor.page_size.get_or_insert(largest);
         }
+        let unit = descriptor.page_size.map_or(1, |size| size + tail);
+        let minimum = descriptor.min_bytes.next_multiple_of(unit);
+        let requested = self.minimums() + minimum;
+        if let Some(limit) = self.budget.filter(|&budget| requested > budget) {
+            return assert_eq!(result, Err(Error::TooLarge { requested, limit }));
+        }
+        let pool = result.unwrap();
         let record = PoolRecord {
             descriptor,
             scale: settings.scale(),
             granule,
+            tail,
+            minimum,
             pages: BTreeMap::new(),
+            replaced: BTreeSet::new(),
             dedicated: BTreeSet::new(),
-            ceiling: 0,
             epoch: self.heap.epoch(pool).unwrap(),
             relocated: false,
         };
         assert!(self.pools.insert(pool, record).is_none(), "{pool:?} was handed out twice");
     }
 
-    fn allocations_of(&self, pool: Pool) -> Vec<wgpu_heap::Allocation> {
+    pub(super) fn allocations_of(&self, pool: Pool) -> Vec<wgpu_heap::Allocation> {
         self.live.iter().copied().filter(|allocation| allocation.pool() == pool).collect()
     }
 
@@ -79,48 +95,17 @@ impl Model {
         }
         allocations.into_iter().for_each(|allocation| self.free(allocation));
         let report = self.call().destroy_pool(pool).unwrap();
-        self.end_frame();
-        self.unreported.extend(self.pools.remove(&pool).unwrap().pages.into_keys());
+        let record = self.pools.remove(&pool).unwrap();
+        for (page, size) in record.pages {
+            if report.destroyed_pages.contains(&page) {
+                assert!(!self.recorded.contains(&page), "{page:?} went before the frame ended");
+                self.unreported.insert(page);
+            } else {
+                self.lingering.insert(page, (size, record.tail));
+            }
+        }
         self.take_report(&report);
         assert_eq!(self.heap.allocate(pool, 4), Err(Error::StaleHandle));
-    }
-
-    pub(super) fn resize_pool(&mut self, pick: Pick, share: u8) {
-        let Some(pool) = self.pick_pool(pick) else {
-            return;
-        };
-        let record = &self.pools[&pool];
-        let size = record.footprint(record.scale * u64::from(share) / 64);
-        let (one_page, limit) = (record.is_one_page(), self.max_page_size(record.granule));
-        let resized = record.descriptor.page_size != Some(size);
-        let mut records: Vec<_> =
-            self.allocations_of(pool).iter().map(|allocation| self.records[allocation]).collect();
-        records.sort_by_key(|record| record.location.offset);
-        let packed = records.iter().fold(0, |end: u64, record| {
-            end.next_multiple_of(self.step(pool, &record.descriptor))
-                + self.range(record.location).size
-        });
-
-        self.note_demand();
-        let result = self.call().resize_pool(pool, size);
-        if !one_page {
-            assert_matches!(result, Err(Error::InvalidValue { name: "max_pages", .. }));
-        } else if size > limit {
-            assert_eq!(result, Err(Error::TooLarge { requested: size, limit }));
-        } else if resized && records.iter().any(|record| record.descriptor.pinned) {
-            assert_eq!(result, Err(Error::Pinned));
-        } else if packed > size {
-            assert_eq!(result, Err(Error::TooLarge { requested: packed, limit: size }));
-        } else {
-            self.end_frame();
-            let Ok(report) = result else {
-                self.follow_pages();
-                return self.check_out_of_budget(pool, result.unwrap_err(), size, size);
-            };
-            assert_eq!(report.moves.len(), if resized { records.len() } else { 0 });
-            self.pool(pool).descriptor.page_size = Some(size);
-            self.take_moves(&report);
-        }
     }
 
     pub(super) fn trim(&mut self) {
@@ -141,7 +126,15 @@ impl Model {
                 continue;
             }
             assert!(epoch > pool.epoch);
-            let pages: BTreeMap<_, _> = self.heap.pages(id).unwrap().collect();
+            let mut pages: BTreeMap<_, _> = self.heap.pages(id).unwrap().collect();
+            assert!(pages.len() <= pool.descriptor.max_pages.unwrap_or(u32::MAX) as usize);
+            if !pool.replaced.is_empty() {
+                // Only the statistics still show these.
+                let shown = self.heap.detailed_statistics().pools.into_iter();
+                let shown: Vec<_> = shown.flat_map(|pool| pool.pages).collect();
+                pool.replaced.retain(|page| shown.iter().any(|(other, _)| other == page));
+                pages.extend(pool.replaced.iter().map(|page| (*page, pool.pages[page])));
+            }
             assert!(relocated || pages != pool.pages, "the epoch rose for nothing");
             for (&page, &size) in &pool.pages {
                 if let Some(&new_size) = pages.get(&page) {
@@ -155,11 +148,26 @@ impl Model {
             }
             let reused = |page| self.destroyed.contains(page) || self.unreported.contains(page);
             assert!(!pages.keys().any(reused), "a page id came back");
-            assert!(pages.len() <= pool.descriptor.max_pages.unwrap_or(u32::MAX) as usize);
             (pool.pages, pool.epoch, changed) = (pages, epoch, true);
-            pool.ceiling = pool.ceiling.max(pool.reserved());
         }
-        assert!(!changed || self.reserved() <= self.budget.unwrap_or(u64::MAX), "over budget");
+        if changed {
+            let (reserved, budget) = (self.reserved(), self.budget.unwrap_or(u64::MAX));
+            assert!(reserved <= self.ceiling, "over budget");
+            self.ceiling = if reserved <= budget { budget } else { self.ceiling };
+        }
+    }
+
+    /// Takes in the pages that one `defragment` created and destroyed, for a plan that then failed.
+    pub(super) fn take_unused_pages(&mut self, report: &FrameReport) {
+        for &page in &report.destroyed_pages {
+            if let Some(pool) = self.pools.get_mut(&page.pool())
+                && pool.pages.last_key_value().is_some_and(|(&newest, _)| newest < page)
+                && !self.destroyed.contains(&page)
+                && self.unreported.insert(page)
+            {
+                pool.relocated = true;
+            }
+        }
     }
 
     pub(super) fn take_report(&mut self, report: &FrameReport) {

@@ -10,11 +10,19 @@ use super::state::{Model, Tally};
 
 impl Model {
     pub fn new(setup: Setup) -> Self {
-        let budget = setup.budget();
+        let scale = setup.first_pool.scale();
+        let budget = setup.budget.bytes(scale);
         let mut model = Self {
             heap: VirtualHeap::new(&HeapDescriptor { budget, ..Default::default() }),
             tally: Tally::default(),
+            scale,
             budget,
+            ceiling: budget.unwrap_or(u64::MAX),
+            lowest_budget: budget.unwrap_or(u64::MAX),
+            refused: BTreeMap::new(),
+            restful_frames: 0,
+            upkeep: None,
+            lingering: BTreeMap::new(),
             pools: BTreeMap::new(),
             records: BTreeMap::new(),
             live: Vec::new(),
@@ -42,6 +50,7 @@ impl Model {
                 self.allocate_batch(pool, batch);
                 self.free_share(share / 2);
             }
+            Operation::Insist(pool, batch) => self.insist(pool, batch),
             Operation::FreeShare(share) => self.free_share(share),
             Operation::Free(pick) => self.with_one(pick, Self::free),
             Operation::Replace(pick, sizes) => {
@@ -67,10 +76,12 @@ impl Model {
             Operation::UseStaleHandle(pick) => self.use_stale_handle(pick),
             Operation::CreatePool(settings) => self.create_pool(settings),
             Operation::DestroyPool(pool, chance) => self.destroy_pool(pool, chance % 8 == 7),
+            Operation::SetBudget(budget) => self.set_budget(budget.bytes(self.scale)),
             Operation::Trim => self.trim(),
             Operation::Defragment(effort, frames) => {
-                (0..=frames % 4).for_each(|_| self.defragment(effort));
+                (0..=frames % 4).for_each(|_| self.defragment(self.descriptor(effort)));
             }
+            Operation::DefragmentToRest(effort) => self.defragment_to_rest(effort),
             Operation::Begin(effort) => {
                 self.begin(effort);
                 self.advance();

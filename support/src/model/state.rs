@@ -13,6 +13,9 @@ use super::ranges::{Range, Ranges};
 /// The most handles and page ids of the past that are remembered, so that a soak stays flat.
 pub const HISTORY: usize = 1024;
 
+/// Room for a refused request is given up within this many frames after the work on it has ended.
+const HOLD_FRAMES: u64 = 3;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Record {
     pub location: VirtualLocation,
@@ -26,10 +29,14 @@ pub struct PoolRecord {
     pub scale: u64,
     /// What sizes are rounded up to.
     pub granule: u64,
+    /// The bytes that each buffer has after the end of its page.
+    pub tail: u64,
+    /// The part of the budget that is kept for the pool.
+    pub minimum: u64,
     pub pages: BTreeMap<PageId, u64>,
+    /// The pages that `resize_pool` has taken out of service, and that still exist.
+    pub replaced: BTreeSet<PageId>,
     pub dedicated: BTreeSet<PageId>,
-    /// The most that was reserved since the heap was last not defragmenting.
-    pub ceiling: u64,
     pub epoch: u64,
     /// A location has changed, so the epoch must have risen.
     pub relocated: bool,
@@ -41,7 +48,13 @@ impl PoolRecord {
     }
 
     pub fn reserved(&self) -> u64 {
-        self.pages.values().sum()
+        self.pages.values().map(|size| size + self.tail).sum()
+    }
+
+    /// The pages that allocations can be in, with their sizes.
+    pub fn in_service(&self) -> impl Iterator<Item = (PageId, u64)> {
+        let pages = self.pages.iter().map(|(&page, &size)| (page, size));
+        pages.filter(|(page, _)| !self.replaced.contains(page))
     }
 
     pub fn footprint(&self, size: u64) -> u64 {
@@ -61,6 +74,16 @@ pub struct Process {
     pub totals: (u64, u64, u64),
 }
 
+/// A series of `defragment` calls with no other call between them.
+pub struct Upkeep {
+    pub descriptor: DefragmentationDescriptor,
+    /// What each pool had reserved before the first.
+    pub reserved: Vec<u64>,
+}
+
+/// What makes two requests the same to the heap: the pool, the footprint and the step.
+pub type Demand = (Pool, u64, u64);
+
 /// What a program has exercised.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
@@ -69,12 +92,26 @@ pub struct Tally {
     pub moves: u64,
     pub refusals: u64,
     pub processes: u64,
+    /// The refusals that promised room later, and were held to that.
+    pub promises: u64,
 }
 
 pub struct Model {
     pub heap: VirtualHeap,
     pub tally: Tally,
+    /// The size that budgets are in proportion to.
+    pub(super) scale: u64,
     pub(super) budget: Option<u64>,
+    /// The budget, or an earlier one while the pages exceed a lowered one.
+    pub(super) ceiling: u64,
+    pub(super) lowest_budget: u64,
+    /// The refused requests that room may be held for, each with the bytes of the page it needs.
+    pub(super) refused: BTreeMap<Demand, u64>,
+    /// The frames that have ended since the last refusal and since the heap last defragmented.
+    pub(super) restful_frames: u64,
+    pub(super) upkeep: Option<Upkeep>,
+    /// The pages of destroyed pools that last until the frame ends, with their sizes and tails.
+    pub(super) lingering: BTreeMap<PageId, (u64, u64)>,
     pub(super) pools: BTreeMap<Pool, PoolRecord>,
     pub(super) records: BTreeMap<Allocation, Record>,
     pub(super) live: Vec<Allocation>,
@@ -94,6 +131,7 @@ impl Model {
     /// The heap, for a call that a running process's dry run did not foresee.
     pub(super) fn call(&mut self) -> &mut VirtualHeap {
         self.tally.calls += 1;
+        self.upkeep = None;
         if let Some(process) = &mut self.process {
             process.estimate = None;
         }
@@ -110,12 +148,28 @@ impl Model {
         self.records.get_mut(&allocation).expect("a live allocation")
     }
 
-    pub(super) fn reserved(&self) -> u64 {
+    pub(super) fn reserved_by_pools(&self) -> u64 {
         self.pools.values().map(PoolRecord::reserved).sum()
     }
 
+    pub(super) fn reserved(&self) -> u64 {
+        let lingering: u64 = self.lingering.values().map(|(size, tail)| size + tail).sum();
+        self.reserved_by_pools() + lingering
+    }
+
+    /// Takes in the end of a frame, after the call that ended it.
     pub(super) fn end_frame(&mut self) {
         self.pending.drain(..).for_each(|range| self.taken.remove(range));
         self.recorded.clear();
+        self.unreported.extend(std::mem::take(&mut self.lingering).into_keys());
+        for pool in self.pools.values_mut() {
+            // They are now missed like any other page that has gone.
+            pool.replaced.clear();
+        }
+        self.restful_frames =
+            if self.heap.is_defragmenting() { 0 } else { self.restful_frames + 1 };
+        if self.restful_frames > HOLD_FRAMES {
+            self.refused.clear();
+        }
     }
 }
