@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use crate::backing::{Backing, PageLimits};
-use crate::layout::{Layout, Page, Role, Rules, Sample, Shape, Usage};
+use crate::layout::{EFFORT_OF_A_CALL, Layout, Page, Role, Rules, Sample, Shape, Usage};
 use crate::planner::{Pass, Planner, Surroundings};
 use crate::policy::{Goal, PATIENCE_FRAMES, PageSizes, Policy, PoolOutlook, Rest, Retention};
 use crate::span::{WORD, bytes};
@@ -29,6 +29,8 @@ pub(super) struct PoolState {
     pub last_pass: u64,
     /// Whether the log has said that bound allocations keep memory from coming back.
     has_warned: bool,
+    /// Whether its last pass had the goal to shrink.
+    is_shrinking: bool,
     /// The running total of freed bytes when the last frame ended.
     freed_before: u64,
 }
@@ -53,6 +55,7 @@ impl PoolState {
             sample: Default::default(),
             last_pass: 0,
             has_warned: false,
+            is_shrinking: false,
             freed_before: 0,
         })
     }
@@ -121,13 +124,15 @@ impl PoolState {
             && context.frame - self.last_pass > PATIENCE_FRAMES
             && self.layout.backlog_count() == 0
         {
-            self.layout.set_effort(u32::MAX);
+            self.layout.set_effort(EFFORT_OF_A_CALL);
             self.planner.stop(&mut self.layout);
         }
         if self.layout.backlog_count() > 0 {
             *quota -= self.layout.release_backlog(*quota);
-            self.last_pass =
-                self.last_pass.max(if self.layout.backlog_count() > 0 { context.frame } else { 0 });
+            // A job gets no pass while there is a backlog, which is not its fault.
+            if self.layout.backlog_count() > 0 {
+                self.last_pass = context.frame;
+            }
             context.list_clears(&mut self.layout);
         }
         self.mark_idle(context);
@@ -224,7 +229,7 @@ impl PoolState {
             let capacity = capacity.saturating_sub(pool.policy.sizes.smallest() / WORD);
             pool.policy.retention.is_excessive(capacity, used, pool.gaps(), context.frame)
         };
-        if !self.planner.has_job() {
+        if !(self.is_shrinking && self.planner.has_job()) {
             if used == 0
                 || !is_excessive(self, usage.capacity)
                 || self.policy.sizes.is_one_page() && !self.policy.retention.has_unloaded(used)
@@ -260,6 +265,7 @@ impl PoolState {
         context: &mut Context<impl Backing>,
     ) -> bool {
         self.last_pass = context.frame;
+        self.is_shrinking = matches!(goal, Some(Goal::Shrink { .. }));
         let goal_and_gaps = (goal, self.gaps());
         let outcome = self.planner.advance(
             &mut self.layout,
@@ -271,12 +277,12 @@ impl PoolState {
         context.list_clears(&mut self.layout);
         self.mark_idle(context);
         let Some(outcome) = outcome else { return false };
-        if let Some(goal) = goal.filter(|_| !outcome.is_met) {
+        if !outcome.is_met {
             let (usage, used) = (self.layout.usage(), self.used());
             let empty = self.empty_size();
             let has_gained =
                 usage.capacity - empty + outcome.start_capacity / 64 < outcome.start_capacity;
-            let is_urgent = !matches!(goal, Goal::Shrink { .. });
+            let is_urgent = !self.is_shrinking;
             if !has_gained {
                 self.policy.rest.begin(
                     usage,
@@ -302,14 +308,6 @@ impl PoolState {
 
     /// Lists the pages that a job of `defragment` has left, and says once if bindings are to blame.
     pub fn report_leftovers(&mut self, left: &mut Vec<Leftover>) {
-        // Room that was never used is no reason to blame anything.
-        if !self.policy.retention.has_fallen(self.used()) {
-            return left.extend(
-                self.planner
-                    .leftovers(&self.layout)
-                    .filter(|one| one.reason != LeftoverReason::Bound),
-            );
-        }
         let is_held =
             |page: &Page| page.bound > 0 && page.pinned == 0 && page.free() >= page.size / 4;
         let pages = self.layout.pages();

@@ -5,7 +5,7 @@
 //! the pools that keep more than they may.
 
 use super::Core;
-use super::pool::Sweep;
+use super::pool::{PoolState, Sweep};
 use super::process::Stage;
 use crate::backing::Backing;
 use crate::layout::EFFORT_OF_A_CALL;
@@ -33,13 +33,19 @@ impl<B: Backing> Core<B> {
             only: descriptor.pool,
             left: Vec::new(),
         };
+        // A call that has had to leave ranges unreleased has time only for a little of what is urgent.
+        if self.pools.iter().any(|pool| pool.layout.backlog_count() > 0) {
+            upkeep.pass.effort =
+                if self.demands.any_needs_work() { upkeep.pass.effort / 4 } else { 0 };
+        }
+        let effort = upkeep.pass.effort;
         if self.prepare_tables().is_ok() {
             if !self.demands.list.is_empty() || self.is_over_budget() {
                 self.serve_demands(upkeep)?;
             }
             self.shrink_pools(upkeep)?;
         }
-        if upkeep.pass.effort < Pass::new(descriptor, true).effort || upkeep.pass.spent.moves > 0 {
+        if upkeep.pass.effort < effort || upkeep.pass.spent.moves > 0 {
             // Once the copies are submitted, the pages that they empty can go.
             self.update_tables();
             self.context.backing.submit();
@@ -60,7 +66,7 @@ impl<B: Backing> Core<B> {
 
     /// How many freed ranges this call may make reusable.
     fn release_quota(&mut self) -> usize {
-        let count = |(made, freed): (u32, u64), pool: &super::PoolState| {
+        let count = |(made, freed): (u32, u64), pool: &PoolState| {
             (made.wrapping_add(pool.layout.allocations_made()), freed + pool.layout.pending_count())
         };
         let (made, freed) = self.pools.iter().fold((0, 0), count);
@@ -163,9 +169,11 @@ impl<B: Backing> Core<B> {
                 else {
                     continue;
                 };
-                if let Some(goal) = pool.shrink_goal(&self.context, &mut upkeep.pass) {
-                    let id = pool.layout.id;
-                    self.work_on(id, Some(goal), upkeep)?;
+                // A job whose demand has gone gets no goal, and only finishes its round.
+                let (id, goal) =
+                    (pool.layout.id, pool.shrink_goal(&self.context, &mut upkeep.pass));
+                if has_job || goal.is_some() {
+                    self.work_on(id, goal, upkeep)?;
                 }
             }
         }

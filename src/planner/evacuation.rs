@@ -10,13 +10,15 @@ use super::plan::Plan;
 use super::replacement;
 use super::scope::{Progress, Scope, Surroundings};
 use crate::LeftoverReason;
-use crate::layout::{Cursor, EFFORT_OF_A_CALL, Layout, NONE, Role};
+use crate::layout::{Cursor, Layout, NONE, Role};
 
 /// How many passes' worth of moves are planned together. Packing is tighter the more blocks are
 /// sorted at once, and the pass that plans them takes longer.
 const BATCH_PASSES: u64 = 4;
 /// The fewest allocations that `defragment` plans at once, however few it may move in a pass.
 const MIN_PIECE: u64 = 1024;
+/// How many holes of closed pages the searches for one piece may set aside.
+const SEARCH_EFFORT: u32 = 1536;
 /// What planning a piece costs besides its blocks, counted in blocks.
 const PLANNING_EFFORT: u32 = 16;
 
@@ -185,7 +187,7 @@ impl Evacuations {
 
         // The searches get effort of their own, so that a piece which was listed can be placed.
         let effort = scope.layout.effort();
-        scope.layout.set_effort(EFFORT_OF_A_CALL);
+        scope.layout.set_effort(SEARCH_EFFORT);
         let drafts = slice::from_mut(&mut draft);
         if drafts[0].failure.is_none()
             && !(placement::has_ample_room(scope.layout)
@@ -195,7 +197,7 @@ impl Evacuations {
         }
         let was_cut_short = scope.layout.effort() == 0;
         let searched =
-            EFFORT_OF_A_CALL - scope.layout.effort() + draft.moves.len() as u32 + PLANNING_EFFORT;
+            SEARCH_EFFORT - scope.layout.effort() + draft.moves.len() as u32 + PLANNING_EFFORT;
         scope.layout.set_effort(effort.saturating_sub(searched));
 
         let plan = match (draft.failure, *kind) {

@@ -32,7 +32,7 @@ pub(crate) struct Retention {
     last_busy: u64,
     /// The highest usage since the pool last shrank, and the frame that reached it.
     high: (u64, u64),
-    /// The size of the last page that allocations added. It is room to grow while usage rises.
+    /// The size of the last page that allocations added. It is room to grow until there is an unload.
     newest_page: u64,
     /// The frame in which the pool last shrank and what it needed then, unless it has grown since.
     last_release: Option<(u64, u64)>,
@@ -110,15 +110,10 @@ impl Retention {
         self.caution.is_some()
     }
 
-    /// Whether much of what the pool once used has been freed.
-    pub fn has_fallen(&self, used: u64) -> bool {
-        used < self.high.0 - self.high.0 / 8
-    }
-
     /// Whether the pool needs much less than it once did. Only that is a reason to compact a
     /// one-page pool unasked, since doing so releases nothing.
     pub fn has_unloaded(&self, used: u64) -> bool {
-        self.has_fallen(self.needed(used))
+        self.needed(used) < self.high.0 - self.high.0 / 8
     }
 
     /// Notes that a fall in usage has been dealt with, so that only a further one counts.
@@ -147,9 +142,11 @@ impl Retention {
     /// Whether `capacity` is more than the pool may keep. `gaps` is what alignment takes.
     #[inline]
     pub fn is_excessive(&self, capacity: u64, used: u64, gaps: u64, frame: u64) -> bool {
-        let is_growing = frame - self.high.1 < MEMORY_FRAMES && !self.has_fallen(used);
-        let room_to_grow = if is_growing { self.newest_page } else { 0 };
-        capacity > self.with_slack(self.needed(used) + gaps, 2) + room_to_grow
+        // A pool that has just been growing may dip further before that counts as an unload.
+        let ((high, since), needed) = (self.high, self.needed(used));
+        let dip = if frame - since < MEMORY_FRAMES { high / 8 } else { high / 32 };
+        let room_to_grow = if needed + dip >= high { self.newest_page } else { 0 };
+        capacity > self.with_slack(needed + gaps, 2) + room_to_grow
     }
 
     /// The capacity to shrink to, and how much of it has to stay free.

@@ -55,9 +55,6 @@ fn the_gaps_that_alignment_leaves_are_no_reason_to_move() {
             }
             step(heap)
         };
-        // The room that the pool was given to grow in is released once.
-        let early: usize = (0..200).map(|_| frame(&mut heap)).sum();
-        assert!(early < live.len(), "{early} moves");
         assert_eq!((0..400).map(|_| frame(&mut heap)).sum::<usize>(), 0);
         assert!(!heap.is_defragmenting());
     }

@@ -215,7 +215,7 @@ impl Player<'_> {
     fn unload(&mut self) -> Result<(), String> {
         for index in 0..self.pools.len() {
             self.pools[index].waiting = None;
-            let kept = (self.pools[index].bytes as f64 * self.random.f64()) as u64;
+            let kept = (self.pools[index].bytes as f64 * 0.9 * self.random.f64()) as u64;
             while self.pools[index].bytes > kept {
                 self.free_one(index, false);
             }
