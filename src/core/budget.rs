@@ -125,10 +125,16 @@ impl<B: Backing> Core<B> {
         let is_costly = page.is_some() && heap.is_crowded(room);
         // Above the budget, a page that the frees empty is released at once.
         let has_pending_fit = room.reserved <= room.budget && pool.layout.has_pending_fit(shape);
+        // The estimates waver while pages are being replaced, but a promise stands while it can be kept.
+        let promised = self.demands.promised_route(id, shape).filter(|route| match route {
+            Route::Page(_) => page.is_some() && heap.is_possible(room),
+            Route::Hole => is_hole_possible && page.is_none(),
+        });
         let (route, is_sure) = match page {
             _ if can_share && has_pending_fit => (Some(Route::Hole), true),
             Some(page) if is_page_sure => (Some(Route::Page(page)), true),
             _ if is_hole_sure && !is_costly => (Some(Route::Hole), true),
+            _ if promised.is_some() => (promised, true),
             Some(page) if heap.is_possible(room) => (Some(Route::Page(page)), false),
             _ => (is_hole_possible.then_some(Route::Hole), false),
         };
@@ -175,6 +181,7 @@ impl<B: Backing> Core<B> {
                 shape,
                 can_share,
                 route,
+                is_promised: is_sure,
                 block: None,
                 postponed,
                 asked,

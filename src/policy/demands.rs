@@ -29,6 +29,8 @@ pub(crate) struct Demand {
     /// Whether it could do with a hole in a shared page.
     pub can_share: bool,
     pub route: Route,
+    /// Whether the caller was told that it only has to wait.
+    pub is_promised: bool,
     /// The block that is reserved for it.
     pub block: Option<u32>,
     /// While it is too costly to work on: the frame since which it has been, and the heap's total of
@@ -81,6 +83,12 @@ impl Demands {
     pub fn held_before(&self, pool: Pool, shape: Shape) -> u64 {
         let earlier = self.position(pool, shape).unwrap_or(self.list.len());
         self.list[..earlier].iter().map(Demand::held_bytes).sum()
+    }
+
+    /// The route on which room was promised for a request, if it was.
+    pub fn promised_route(&self, pool: Pool, shape: Shape) -> Option<Route> {
+        let demand = &self.list[self.position(pool, shape)?];
+        demand.is_promised.then_some(demand.route)
     }
 
     pub fn any_needs_work(&self) -> bool {

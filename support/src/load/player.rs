@@ -46,6 +46,7 @@ struct Waiting {
     frames: u64,
     idle_frames: u64,
     moved_before: u64,
+    allocated_before: u64,
 }
 
 struct PoolState {
@@ -78,8 +79,15 @@ impl Program {
         let mut heap =
             VirtualHeap::new(&HeapDescriptor { budget: self.budget, ..Default::default() });
         let pools = self.pools.iter().map(|settings| {
-            let PoolSettings { reuse, alignment, .. } = *settings;
-            let id = heap.create_pool(&PoolDescriptor { reuse, alignment, ..Default::default() });
+            let PoolSettings { reuse, alignment, pages, .. } = *settings;
+            let (max_pages, page_size) = pages.unzip();
+            let id = heap.create_pool(&PoolDescriptor {
+                reuse,
+                alignment,
+                max_pages,
+                page_size,
+                ..Default::default()
+            });
             let (id, settings) = (id.expect("valid settings"), settings.clone());
             PoolState { id, settings, live: VecDeque::new(), bytes: 0, waiting: None, churn: 0.0 }
         });
@@ -141,8 +149,8 @@ impl Player<'_> {
         let waiting =
             |pool: &PoolState| pool.waiting.as_ref().map_or(0, |one| one.request.footprint);
         let mut total: u64 = self.pools.iter().map(|pool| pool.bytes + waiting(pool)).sum();
-        let pool = &mut self.pools[index];
         loop {
+            let pool = &self.pools[index];
             let request = match &pool.waiting {
                 Some(waiting) => waiting.request,
                 None => {
@@ -154,28 +162,68 @@ impl Player<'_> {
                     request
                 }
             };
-            let Request { size, stride, footprint } = request;
-            let descriptor = AllocationDescriptor { size, stride, ..Default::default() };
-            match self.heap.allocate_with(pool.id, &descriptor) {
-                Ok(allocation) => {
-                    pool.live.push_back((allocation, footprint));
-                    (pool.bytes, pool.waiting) = (pool.bytes + footprint, None);
-                    self.totals.allocated_bytes += size;
+            let mut outcome = self.attempt(index, request);
+            // Past 85%, a promise holds only while other requests do not take the room for it.
+            let is_overtaken = |waiting: &mut Waiting| {
+                outcome != Err(Remedy::Later)
+                    && self.totals.allocated_bytes > waiting.allocated_before
+                    && total > self.program.promised
+            };
+            self.pools[index].waiting.take_if(is_overtaken);
+            if let Err(Remedy::Free { bytes }) = outcome
+                && total > self.program.promised
+                && self.pools[index].waiting.is_none()
+            {
+                let target = self.heap.statistics().live_bytes.saturating_sub(bytes);
+                while self.heap.statistics().live_bytes > target {
+                    let index = self.random.usize(..self.pools.len());
+                    total -= self.free_one(index, false).unwrap_or(0);
                 }
-                Err(error) if error.remedy() == Remedy::Later => {
-                    self.totals.refusals += u64::from(pool.waiting.is_none());
-                    let moved_before = self.totals.moved_bytes;
-                    pool.waiting.get_or_insert(Waiting {
+                // That makes room for this request, and the pool asks for no more in this frame.
+                outcome = self.attempt(index, request);
+                if outcome.is_ok() {
+                    return Ok(());
+                }
+            }
+            match outcome {
+                Ok(()) => {}
+                Err(Remedy::Later) => {
+                    let waiting = &mut self.pools[index].waiting;
+                    self.totals.refusals += u64::from(waiting.is_none());
+                    let (moved_before, allocated_before) =
+                        (self.totals.moved_bytes, self.totals.allocated_bytes);
+                    waiting.get_or_insert(Waiting {
                         request,
                         frames: 0,
                         idle_frames: 0,
                         moved_before,
+                        allocated_before,
                     });
                     return Ok(());
                 }
-                Err(error) => return Err(format!("a request that fits got this: {error}")),
+                Err(remedy) => {
+                    let kind = if self.pools[index].waiting.is_some() {
+                        "promised"
+                    } else if total > self.program.promised {
+                        "paid for"
+                    } else {
+                        "fitting"
+                    };
+                    return Err(format!("a {kind} request got {remedy:?}: {request:?}"));
+                }
             }
         }
+    }
+
+    fn attempt(&mut self, index: usize, request: Request) -> Result<(), Remedy> {
+        let (pool, Request { size, stride, footprint }) = (&mut self.pools[index], request);
+        let descriptor = AllocationDescriptor { size, stride, ..Default::default() };
+        let allocation =
+            self.heap.allocate_with(pool.id, &descriptor).map_err(|error| error.remedy())?;
+        pool.live.push_back((allocation, footprint));
+        (pool.bytes, pool.waiting) = (pool.bytes + footprint, None);
+        self.totals.allocated_bytes += size;
+        Ok(())
     }
 
     fn end_frame(&mut self) -> Result<(), String> {
@@ -225,7 +273,7 @@ impl Player<'_> {
             (statistics.live_bytes / PACE.0).max(statistics.allocation_count / PACE.1);
         (0..120 + time_to_copy).try_for_each(|_| self.end_frame())?;
         self.heap.check();
-        self.pools.iter().try_for_each(|pool| {
+        self.pools.iter().filter(|pool| pool.settings.pages.is_none()).try_for_each(|pool| {
             let reserved = self.heap.pool_statistics(pool.id).expect("a live pool").reserved_bytes;
             let is_back = reserved <= pool.bytes / 4 * 5 + (1 << 20);
             is_back

@@ -31,6 +31,18 @@ pub(super) struct PoolSettings {
     pub strides: Vec<u64>,
     /// Sizes are log-uniform between these two.
     pub sizes: (u64, u64),
+    /// The most pages that the pool may have, and their size.
+    pub pages: Option<(u32, u64)>,
+}
+
+impl PoolSettings {
+    /// Gives the pool `count` pages, of which `bytes` are 85%.
+    fn limit_pages(&mut self, count: u32, bytes: u64) {
+        let page = (bytes * 100 / 85 / u64::from(count) + 1).next_multiple_of(256);
+        // The end of each page may be too short for an allocation, which must not add up to much.
+        let largest = self.sizes.1.min(page / if count == 1 { 8 } else { 16 });
+        (self.pages, self.sizes) = (Some((count, page)), (self.sizes.0.min(largest), largest));
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +75,8 @@ pub struct Program {
     pub(super) budget: Option<u64>,
     /// The live bytes and the requests that wait never add up to more than this.
     pub(super) limit: u64,
+    /// While they are within this, every request has to be placed without any free.
+    pub(super) promised: u64,
     pub(super) pools: Vec<PoolSettings>,
     pub(super) phases: Vec<Phase>,
 }
@@ -72,7 +86,8 @@ pub(super) fn log_uniform(random: &mut Rng, (low, high): (u64, u64)) -> u64 {
 }
 
 impl Program {
-    /// A program of a few phases of any kind. Three in four have a budget, and fill up to 85% of it.
+    /// A program of a few phases of any kind. Three in four have a budget, and in the others some
+    /// pools have a page limit.
     pub fn new(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
         let scale = log_uniform(random, (4 << 20, 1 << 30));
@@ -80,10 +95,20 @@ impl Program {
             if random.u8(..16) == 0 { random.usize(9..60) } else { random.usize(1..7) };
         let pools = (0..pool_count).map(|_| draw_pool(random, scale)).collect();
         let budget = (random.u8(..4) > 0).then_some(scale);
-        let mut program = Self { seed, budget, limit: scale / 100 * 85, pools, phases: Vec::new() };
+        // Some programs ask for more than fits, and free what the remedy says.
+        let promised = scale / 100 * 85;
+        let limit =
+            if budget.is_some() && random.u8(..3) == 0 { scale / 10 * 11 } else { promised };
+        let mut program = Self { seed, budget, limit, promised, pools, phases: Vec::new() };
         for _ in 0..random.usize(2..5) {
             let (load, frames) = (Load::ALL[random.usize(..Load::ALL.len())], random.u64(30..200));
             program.phases.push(program.draw_phase(random, load, frames));
+        }
+        for (index, pool) in program.pools.iter_mut().enumerate() {
+            if budget.is_none() && random.bool() {
+                let most = program.phases.iter().map(|phase| phase.bytes[index]).fold(0, u64::max);
+                pool.limit_pages(random.u32(1..5), most);
+            }
         }
         program
     }
@@ -93,6 +118,8 @@ impl Program {
         let mut program = Self { budget: None, ..Self::new(seed) };
         let random = &mut Rng::with_seed(!seed);
         program.pools.truncate(3);
+        program.pools.iter_mut().for_each(|pool| pool.pages = None);
+        program.limit = program.promised;
         program.phases = vec![program.draw_phase(random, load, frames)];
         for (pool, &bytes) in program.pools.iter_mut().zip(&program.phases[0].bytes) {
             let largest = pool.sizes.1.clamp(bytes / 1000, bytes / 64).max(8);
@@ -121,6 +148,7 @@ fn draw_pool(random: &mut Rng, scale: u64) -> PoolSettings {
         reuse: if random.u8(..4) == 0 { Reuse::Immediate } else { Reuse::AfterFrame },
         alignment: [4, 16, 32, 256][random.usize(..4)],
         strides: strides.to_vec(),
+        pages: None,
         sizes: (smallest, log_uniform(random, (2 * smallest, scale / 8))),
     }
 }
