@@ -217,6 +217,8 @@ impl HeapOutlook {
         }
         let wanted = room.held + room.needed + self.reserve + self.loss;
         let most = room.budget.saturating_sub(wanted).min(room.budget - room.budget / 8);
+        // The estimates change a little with what is freed, so this leaves a margin.
+let most = most.saturating_sub(room.budget / 64);
         match self.live {
             0 => Remedy::Never,
             live => Remedy::Free { bytes: live.saturating_sub(most).max(room.needed).min(live) },
