@@ -1,4 +1,4 @@
-//! `cargo xtask soak`: long runs of `VirtualHeap`, and of `Heap` on each native back end.
+//! `cargo xtask soak`: long runs of `VirtualHeap`, of its memory policy, and of `Heap` on each native back end.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -14,6 +14,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     }
     let soak = || cmd!(shell, "cargo run --release --example soak --");
     soak().args(["layout", "100000000"]).run()?;
+    soak().args(["programs", "100000"]).run()?;
     for backend in setup::BACKENDS {
         // Without its debug flag, wgpu does not listen to the layer's messages.
         let settings = [("WGPU_BACKEND", *backend), ("WGPU_VALIDATION", "1"), ("WGPU_DEBUG", "1")];
