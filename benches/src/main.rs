@@ -35,7 +35,7 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
-    /// The rows to run. By default, all that have targets; with --smoke, all.
+    /// The rows to run. By default, all but `shapes` and `calls`; with --smoke, all.
     #[arg(value_enum, ignore_case = true)]
     rows: Vec<Row>,
     /// The back ends of the device rows.

@@ -105,11 +105,7 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     time("detailed_statistics", 3, |f, _| keep(f.heap.detailed_statistics()))?;
     time("snapshot", 3, |f, _| keep(f.heap.snapshot()))?;
     time("dry run", 1, |f, _| keep(f.heap.estimate_defragmentation(&Default::default())?))?;
-    time("refused allocation, repeated", 1_000, |f, _| f.be_refused())?;
-    time("replace, then a refused allocation", 3, |f, step| {
-        f.heap.replace(f.live[step.index], step.bytes())?;
-        f.be_refused()
-    })?;
+    time("refused allocation", 1_000, |f, _| f.be_refused())?;
     encoding::run(bench, report)
 }
 

@@ -8,10 +8,12 @@ mod drawing;
 mod encoding;
 mod footprint;
 mod host;
+mod loads;
 mod moves;
 mod planning;
 mod recovery;
 mod shapes;
+mod stalls;
 mod streaming;
 mod uploads;
 
@@ -46,6 +48,10 @@ pub enum Row {
     Host,
     /// Getting a cached value that is still right
     Cached,
+    /// The slowest single call, after three fifths of a heap are unloaded: CPU time
+    Stalls,
+    /// Memory, moves and pages under each kind of load: means of generated programs; no targets
+    Loads,
     /// Rows A to C on other sizes, strides and counts; no targets
     Shapes,
     /// The other calls, in a heap and in one ten times as large; no targets
@@ -55,13 +61,13 @@ pub enum Row {
 impl Row {
     /// Those that were `named`, or else the default ones.
     pub fn selected(named: &[Self], smoke: bool) -> impl Iterator<Item = Self> {
-        let is_default = move |row: &Self| smoke || row.has_targets();
+        let is_default = move |row: &Self| smoke || row.runs_by_default();
         let is_selected =
             move |row: &Self| if named.is_empty() { is_default(row) } else { named.contains(row) };
         Self::value_variants().iter().copied().filter(is_selected)
     }
 
-    fn has_targets(self) -> bool {
+    fn runs_by_default(self) -> bool {
         !matches!(self, Self::Shapes | Self::Calls)
     }
 
@@ -83,6 +89,8 @@ impl Row {
             Self::Draw => drawing::run(bench, report),
             Self::Host => host::run(bench, report),
             Self::Cached => calls::run_cached(bench, report),
+            Self::Stalls => stalls::run(bench, report),
+            Self::Loads => loads::run(bench, report),
             Self::Shapes => shapes::run(bench, report),
             Self::Calls => calls::run(bench, report),
         }
