@@ -90,6 +90,9 @@ impl<B: Backing> Core<B> {
             }
         }
         if self.shortfall() > 0 {
+            // Making the hole may have emptied a page, which has to outlast the copies from it.
+            self.update_tables();
+            self.context.backing.submit();
             self.sweep(Sweep::Spare);
         }
         let mut shortfall = self.shortfall();
