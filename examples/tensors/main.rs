@@ -1,7 +1,8 @@
 //! A small decoder loop. Sequences come and go under a memory budget, and each has a key-value cache
 //! that grows by a token between two dispatches. Every finished cache has to match the CPU's.
 //!
-//! `decoder.rs` has the calls to the heap that are worth copying.
+//! `decoder.rs` has the calls to the heap that are worth copying. The server here does not work out
+//! what will fit. It asks, and does what the remedy of a refusal says.
 
 mod decoder;
 mod model;
@@ -13,16 +14,12 @@ use bytesize::ByteSize;
 use decoder::{Decoder, Sequence};
 use model::{MAX_TOKENS, Model, Row, Token};
 use support::headless::Gpu;
-use wgpu_heap::{Error, HeapDescriptor, Readback};
+use wgpu_heap::{Error, HeapDescriptor, Readback, Remedy};
 
-const BUDGET: u64 = 2 << 20;
+const BUDGET: u64 = 1400 << 10;
 const REQUESTS: usize = 24;
 /// The tokens that each sequence decodes in one submit.
 const TOKENS_PER_STEP: usize = 4;
-/// A request waits until its finished cache and those of the running ones fit in this many tokens,
-/// or they could all end up waiting for each other's memory. The other half of the budget is for the
-/// weights, and for the old copies of caches that have moved in this step.
-const MAX_PROMISED_TOKENS: usize = BUDGET as usize / 2 / size_of::<Token>();
 /// Even one token a step would finish sooner.
 const MAX_STEPS: usize = REQUESTS * MAX_TOKENS;
 
@@ -41,39 +38,52 @@ struct Server {
     moves: usize,
     /// The requests for memory that were put off to a later step.
     refusals: usize,
+    /// The sequences that had to give up their memory, and start again later.
+    evictions: usize,
+    /// Whether one has done so since the last sequence finished.
+    is_full: bool,
 }
 
 impl Server {
-    /// Starts the waiting requests for which there is room.
+    /// Starts the next request, unless there is no room for it.
     fn admit(&mut self) -> Result<()> {
-        let mut promised: usize = self.running.iter().map(|(request, _)| request.length).sum();
-        while let Some(request) = self.waiting.pop_front_if(|request| {
-            promised += request.length;
-            promised <= MAX_PROMISED_TOKENS
-        }) {
+        if !self.is_full
+            && let Some(request) = self.waiting.pop_front()
+        {
             match self.decoder.start(&request.prompt) {
-                Err(Error::OutOfBudget { .. }) => {
+                Ok(sequence) => self.running.push((request, sequence)),
+                Err(error) => {
+                    bytes_to_free(error)?;
                     self.refusals += 1;
                     self.waiting.push_front(request);
-                    break;
                 }
-                sequence => self.running.push((request, sequence?)),
             }
         }
         Ok(())
     }
 
+    /// Frees about `bytes` by sending the newest sequences back to wait. The oldest always goes on,
+    /// or they could all end up waiting for each other's memory.
+    fn evict(&mut self, mut bytes: u64) {
+        while bytes > 0 && self.running.len() > 1 {
+            let (request, sequence) = self.running.remove(self.running.len() - 1);
+            bytes = bytes.saturating_sub((sequence.length * size_of::<Token>()) as u64);
+            self.waiting.push_front(request);
+            self.evictions += 1;
+            self.is_full = true;
+        }
+    }
+
     /// Decodes a few tokens of every running sequence in one submit, and checks those that end.
     fn step(&mut self) -> Result<()> {
         let mut encoder = self.decoder.heap.device().create_command_encoder(&Default::default());
+        let mut shortage = 0;
         for (request, sequence) in &mut self.running {
             for _ in 0..TOKENS_PER_STEP.min(request.length - sequence.length) {
-                match self.decoder.decode(&mut encoder, sequence) {
-                    Err(Error::OutOfBudget { .. }) => {
-                        self.refusals += 1;
-                        break;
-                    }
-                    outcome => outcome?,
+                if let Err(error) = self.decoder.decode(&mut encoder, sequence) {
+                    shortage = shortage.max(bytes_to_free(error)?);
+                    self.refusals += 1;
+                    break;
                 }
             }
         }
@@ -82,6 +92,11 @@ impl Server {
             self.running.extract_if(.., |(request, sequence)| sequence.length == request.length)
         {
             finished.push((request, self.decoder.finish(&mut encoder, sequence)?));
+        }
+        if finished.is_empty() {
+            self.evict(shortage);
+        } else {
+            self.is_full = false;
         }
 
         // There are no frames here, so each submit counts as one.
@@ -102,6 +117,15 @@ impl Server {
     }
 }
 
+/// What has to be freed before a refused call can succeed. With 0, `defragment` makes the room.
+fn bytes_to_free(error: Error) -> Result<u64, Error> {
+    match error.remedy() {
+        Remedy::Later => Ok(0),
+        Remedy::Free { bytes } => Ok(bytes),
+        Remedy::Never => Err(error),
+    }
+}
+
 fn main() -> Result<()> {
     let gpu = pollster::block_on(Gpu::open()).map_err(|error| anyhow!("{error}"))?;
     let heap = gpu.heap(&HeapDescriptor { budget: Some(BUDGET), ..Default::default() });
@@ -112,7 +136,16 @@ fn main() -> Result<()> {
     let waiting: VecDeque<_> = (0..REQUESTS).map(request).collect();
     let tokens: usize = waiting.iter().map(|request| request.length).sum();
     let decoder = Decoder::new(heap, &model)?;
-    let mut server = Server { model, decoder, waiting, running: Vec::new(), moves: 0, refusals: 0 };
+    let mut server = Server {
+        model,
+        decoder,
+        waiting,
+        running: Vec::new(),
+        moves: 0,
+        refusals: 0,
+        evictions: 0,
+        is_full: false,
+    };
 
     let (mut steps, mut peak) = (0, 0);
     while !server.waiting.is_empty() || !server.running.is_empty() {
@@ -122,12 +155,14 @@ fn main() -> Result<()> {
         steps += 1;
         peak = peak.max(server.decoder.heap.statistics().reserved_bytes);
     }
-    ensure!(server.moves > 0, "nothing was moved, so the run proves too little");
+    let Server { moves, refusals, evictions, .. } = server;
+    ensure!(moves > 0 && refusals > 0, "memory never ran short, so the run proves too little");
 
     let caches = ByteSize((tokens * size_of::<Token>()) as u64);
     println!("Decoded   {tokens} tokens of {REQUESTS} sequences in {steps} steps");
     println!("Memory    {caches} of caches in at most {} of {}", ByteSize(peak), ByteSize(BUDGET));
-    println!("Moved     {} allocations, and put off {} requests", server.moves, server.refusals);
+    println!("Moved     {moves} allocations");
+    println!("Put off   {refusals} requests for memory, and restarted {evictions} sequences");
     println!("Verified  every cache against the CPU's");
     Ok(())
 }
