@@ -197,8 +197,8 @@ impl<B: Backing> Core<B> {
         for demand in self.demands.list.extract_if(.., |demand| chosen(demand)) {
             if let Some((block, pool)) = demand.block.zip(self.pools.get_mut(demand.pool).ok()) {
                 pool.layout.cancel_reservation(block);
-                // The block may be what made the last job fail.
-                pool.policy.rest.end();
+                // The block may have been in the way of a job, which is now worth repeating.
+                pool.layout.note_edit();
             }
         }
     }

@@ -285,7 +285,7 @@ impl PoolState {
             let is_urgent = !self.is_shrinking;
             if !has_gained {
                 self.policy.rest.begin(
-                    usage,
+                    Usage { changes: outcome.changes_seen, ..usage },
                     context.headroom(&self.layout),
                     context.frame,
                     is_urgent,

@@ -6,7 +6,7 @@ use super::evacuation::Kind;
 use super::history::Tried;
 use super::round::{Round, close_empty_pages};
 use super::scope::{Scope, Surroundings};
-use crate::layout::{Page, Role, Shape};
+use crate::layout::{Page, Role, Shape, State};
 use crate::policy::{Goal, MIN_PAGE_BYTES};
 use crate::span::WORD;
 use crate::{DefragmentationStrategy as Strategy, LeftoverReason};
@@ -213,13 +213,19 @@ fn make_hole(
     })?;
     // Some more than is needed goes, since the caller's allocations may take a part meanwhile.
     let wanted = (size + size / 8 + u64::from(shape.alignment)).min(page.size);
-    let missing = wanted.checked_sub(page.free)?;
+    // Once the page has been compacted, the hole at its end is known and needs no estimate.
+    let last = scope.layout.block(scope.layout.last_block_of(page.slot));
+    let is_measured = page.tried.contains(Tried::MAKING_HOLE) && last.is(State::Free);
+    let free = if is_measured { page.free.min(last.size.into()) } else { page.free };
+    let missing = wanted.checked_sub(free)?;
     let mut round = match page.tried.contains(Tried::EVACUATING) {
         true => compact(scope, others, missing + missing / 4)?,
         false => Round::default(),
     };
     let history = scope.history_of(page.slot);
     history.tried = (history.tried | Tried::EVACUATING) - Tried::MAKING_HOLE;
-    round.evacuate.push((page.slot, Kind::Until(wanted as u32)));
+    // The gaps that alignment leaves count as free space, but are no part of the hole.
+    let gaps = u64::from(scope.layout.pages()[page.slot].free()) - free;
+    round.evacuate.push((page.slot, Kind::Until((wanted + gaps).min(page.size) as u32)));
     Some(round)
 }

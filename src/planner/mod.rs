@@ -59,6 +59,8 @@ struct Job {
     has_moved: bool,
     /// The conditions at the start of the current cycle, once there is one.
     cycle: Option<Conditions>,
+    /// The last goal that it was given for the sake of the budget or of a refused request.
+    urgent_goal: Option<Goal>,
 }
 
 /// How a job ended.
@@ -68,6 +70,8 @@ pub(crate) struct Outcome {
     pub has_moved: bool,
     /// Whether the pool has met the goal that the job had last.
     pub is_met: bool,
+    /// The pool's count of changes when the last cycle started. Later ones may have been missed.
+    pub changes_seen: u64,
 }
 
 /// All that the outcome of a process depends on, besides the layout that the last job left.
@@ -141,7 +145,8 @@ impl Planner {
         job.has_moved |= scope.pass.spent.moves > earlier_moves;
         job.waits += u32::from(progress == Progress::Waiting);
         let is_met = goal.is_none_or(|goal| goals::is_met(scope, goal));
-        let outcome = Outcome { start_capacity, has_moved: job.has_moved, is_met };
+        let changes_seen = job.cycle.map_or(layout.usage().changes, |cycle| cycle.changes);
+        let outcome = Outcome { start_capacity, has_moved: job.has_moved, is_met, changes_seen };
         let is_over = progress == Progress::Done
             || job.waits > MAX_WAITS
             || pass.automatic && is_met && !self.is_in_round();
@@ -207,8 +212,21 @@ impl Job {
         Progress::Paused
     }
 
+    /// Starts afresh for a new urgent goal, since what was tried for another says nothing about it.
+    fn follow_goal(&mut self, goal: Option<Goal>) {
+        let is_new = match (goal, self.urgent_goal) {
+            (None | Some(Goal::Shrink { .. }), _) => false,
+            (Some(Goal::Yield { .. }), Some(Goal::Yield { .. })) => false,
+            (goal, earlier) => goal != earlier,
+        };
+        if is_new {
+            (self.urgent_goal, self.cycle, self.cycles) = (goal, None, 0);
+        }
+    }
+
     /// Queues the next round of the current cycle. Returns false if there is none.
     fn start_round(&mut self, scope: &mut Scope<impl Surroundings>) -> bool {
+        self.follow_goal(scope.goal);
         let next = |_| match scope.pass.automatic {
             true => goals::next_round(scope, scope.goal?),
             false => strategy::next_round(scope),

@@ -158,3 +158,26 @@ fn a_hole_that_is_held_in_the_way_of_a_later_request_only_delays_it() {
     assert_eq!(heap.remedy(4 * KIB), Remedy::Later);
     heap.insist(|heap| heap.try_add(4 * KIB));
 }
+
+#[test]
+fn a_request_is_served_although_a_job_for_smaller_ones_has_just_used_up_its_cycles() {
+    let mut heap = Fixture::new(one_page_of(64 * KIB));
+    heap.scatter(1024, 64, 2);
+    for size in (1..=6).map(|step| 64 + step * 64) {
+        heap.try_add(size).unwrap_err();
+        heap.insist(|heap| heap.try_add(size));
+    }
+    assert_eq!(heap.remedy(16 * KIB), Remedy::Later);
+    heap.insist(|heap| heap.try_add(16 * KIB));
+}
+
+#[test]
+fn a_hole_is_made_where_strides_leave_more_gaps_in_one_page_than_in_the_others() {
+    let pool = PoolDescriptor { stride: 12, max_pages: Some(2), ..pages_of(96 * KIB) };
+    let mut heap = Fixture::new(pool);
+    let (tiny, large) = (heap.fill(8192, 4), heap.fill(128, 768));
+    let freed = tiny.iter().step_by(8).chain(large.iter().step_by(6));
+    heap.release(&freed.copied().collect::<Vec<_>>());
+    heap.try_add(20 * KIB).unwrap_err();
+    heap.insist(|heap| heap.try_add(20 * KIB));
+}
