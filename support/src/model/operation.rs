@@ -116,7 +116,11 @@ pub struct Batch {
 
 impl Batch {
     pub fn descriptors(self, scale: u64) -> impl Iterator<Item = AllocationDescriptor<'static>> {
-        let count = choose(self.count, &[1, 3, 8, 20, 40, 70]);
+        // A crowd of small ones fills a page with more than `defragment` plans at once.
+        let (count, scale) = match self.count {
+            0..4 => (1500, scale / 64),
+            count => (choose(count, &[1, 3, 8, 20, 40, 70]), scale),
+        };
         let kind = self.kind % 12;
         (0..count).zip(self.sizes.sample(scale)).map(move |(index, size)| AllocationDescriptor {
             size,
