@@ -110,6 +110,9 @@ impl PoolOutlook {
         let has_page_to_spare = sizes.fixed.is_some() || waste / 2 >= smallest;
         let first_step = if has_page_to_spare {
             0
+        } else if largest > sizes.max_shared {
+            // The reserve does not cover a page from the time of a higher budget.
+            least_contents.saturating_add(tail)
         } else {
             outlook.reserve.min(least_contents.saturating_add(tail))
         };
@@ -218,7 +221,7 @@ impl HeapOutlook {
         let wanted = room.held + room.needed + self.reserve + self.loss;
         let most = room.budget.saturating_sub(wanted).min(room.budget - room.budget / 8);
         // The estimates change a little with what is freed, so this leaves a margin.
-let most = most.saturating_sub(room.budget / 64);
+        let most = most.saturating_sub(room.budget / 64);
         match self.live {
             0 => Remedy::Never,
             live => Remedy::Free { bytes: live.saturating_sub(most).max(room.needed).min(live) },

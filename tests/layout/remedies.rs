@@ -52,7 +52,7 @@ fn a_page_that_exceeds_what_the_minimums_leave_can_never_be_had() {
 fn nothing_is_promised_of_pages_that_hold_pins() {
     let (mut heap, all) = filled(pages_of(128 * KIB));
     let live = heap.thin(&all, 2);
-    assert_eq!(heap.remedy(128 * KIB), Remedy::Later);
+    assert_eq!(heap.remedy(64 * KIB), Remedy::Later);
     live.iter().step_by(16).for_each(|&pin| heap.set_pinned(pin, true).unwrap());
     let error = heap.refusal(|heap| heap.try_add(128 * KIB));
     assert_matches!(error, Error::OutOfBudget { reclaimable: 0, remedy: Remedy::Free { .. }, .. });
@@ -180,4 +180,14 @@ fn a_hole_is_made_where_strides_leave_more_gaps_in_one_page_than_in_the_others()
     heap.release(&freed.copied().collect::<Vec<_>>());
     heap.try_add(20 * KIB).unwrap_err();
     heap.insist(|heap| heap.try_add(20 * KIB));
+}
+
+#[test]
+fn nothing_is_promised_of_a_page_that_a_lowered_budget_has_no_room_to_replace() {
+    let mut heap = Fixture::growing();
+    let blocks = heap.fill(2, 2 * MIB);
+    heap.release(&blocks[1..]);
+    heap.set_budget(Some(5 * MIB)).unwrap();
+    heap.switch_to(PoolDescriptor::default());
+    assert_matches!(heap.remedy(2 * MIB), Remedy::Free { .. });
 }

@@ -16,22 +16,13 @@ fn a_pool_may_keep_a_quarter_more_than_it_uses_and_is_then_brought_to_an_eighth(
 }
 
 #[test]
-fn the_newest_page_is_room_to_grow_until_usage_has_stood_still_for_64_frames() {
-    let mut heap = Fixture::growing();
-    heap.fill(64, 64 * KIB);
-    let reserved = heap.reserved();
-    assert_eq!((heap.idle(64), heap.reserved()), (0, reserved));
-    heap.idle(8);
-    assert!(heap.reserved() <= 5 * MIB && reserved > 7 * MIB, "{:?}", heap.page_sizes());
-}
-
-#[test]
-fn the_newest_page_is_no_longer_room_to_grow_once_usage_has_fallen_by_an_eighth() {
-    for (freed, starts) in [(2, false), (3, true)] {
-        let mut heap = Fixture::new(pages_of(16 * KIB));
-        let blocks = heap.fill(18, KIB);
+fn the_newest_page_is_room_to_grow_until_usage_falls_by_an_eighth_or_later_by_a_32nd() {
+    for (frames, freed, starts) in [(0, 8, false), (0, 9, true), (100, 2, false), (100, 3, true)] {
+        let mut heap = Fixture::growing();
+        let blocks: Vec<_> = heap.fill(64, 64 * KIB).into_iter().step_by(7).collect();
+        assert_eq!(heap.idle(frames), 0);
         heap.release(&blocks[..freed]);
-        assert_eq!(heap.idle(1) > 0, starts);
+        assert_eq!(heap.idle(4) > 0, starts, "{freed} after {frames} frames");
     }
 }
 
