@@ -133,12 +133,22 @@ impl Model {
         })
     }
 
-    /// Allocates a batch until a request is refused, and holds the heap to [`Remedy::Later`].
+    /// Fills a pool and thins the heap out, so that larger requests are refused although there is
+    /// room. Holds the heap to each [`Remedy::Later`] that they get.
     pub(super) fn insist(&mut self, pick: Pick, batch: Batch) {
-        let Some(pool) = self.pick_pool(pick).filter(|_| self.process.is_none()) else {
+        let Some(pool) = self.pick_pool(pick) else {
             return;
         };
-        for request in batch.descriptors(self.pools[&pool].scale) {
+        self.cancel();
+        let batch: Vec<_> = batch.descriptors(self.pools[&pool].scale).collect();
+        let plain = |request| AllocationDescriptor { alignment: 0, ..request };
+        let is_limited = self.budget.is_some() || self.pools[&pool].descriptor.max_pages.is_some();
+        let mut filling = batch.iter().cycle().take(if is_limited { 300 } else { 0 });
+        if filling.any(|&request| self.allocate(pool, plain(request)).is_err()) {
+            self.free_share(128);
+        }
+        for request in batch.into_iter().take(8) {
+            let request = AllocationDescriptor { size: request.size.saturating_mul(3), ..request };
             let Err(error) = self.allocate(pool, request) else { continue };
             if error.remedy() != Remedy::Later || !self.is_predictable(pool, &request) {
                 return;

@@ -172,7 +172,7 @@ pub enum Operation {
     Allocate(Pick, Batch),
     /// Allocates, then frees a share of everything, which is what leaves work for the planner.
     Splinter(Pick, Batch, u8),
-    /// Allocates, and repeats each request after every `defragment` if its refusal says to.
+    /// Fills and thins out a pool, and repeats each larger request for as long as it is told to.
     Insist(Pick, Batch),
     /// Frees each allocation with a chance of this many 256ths.
     FreeShare(u8),
