@@ -192,7 +192,9 @@ impl PoolState {
     /// allows.
     pub fn sample(&mut self, effort: &mut u32) -> Sample {
         let changes = self.layout.usage().changes;
-        if *effort > 0 && changes.abs_diff(self.sample.1) > self.layout.allocation_count() / 8 {
+        // Among few allocations, a single new one can decide how well they pack.
+        let tolerance = self.layout.allocation_count().saturating_sub(64) / 8;
+        if *effort > 0 && changes.abs_diff(self.sample.1) > tolerance {
             self.layout.set_effort(*effort);
             self.sample = (Sample::of(&mut self.layout), changes);
             *effort = self.layout.effort();

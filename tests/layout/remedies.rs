@@ -191,3 +191,12 @@ fn nothing_is_promised_of_a_page_that_a_lowered_budget_has_no_room_to_replace() 
     heap.switch_to(PoolDescriptor::default());
     assert_matches!(heap.remedy(2 * MIB), Remedy::Free { .. });
 }
+
+#[test]
+fn the_latest_allocation_counts_in_what_a_small_pool_promises() {
+    let mut heap = Fixture::full(&["abcd....", "efgh....", "ijkl....", "mnop....", "........"]);
+    assert_eq!(heap.remedy(9 * KIB), Remedy::Later);
+    heap.add(5 * KIB);
+    let error = heap.refusal(|heap| heap.try_add(5 * KIB));
+    assert_matches!(error, Error::OutOfBudget { reclaimable: 0, .. });
+}
