@@ -286,12 +286,8 @@ impl PoolState {
                 usage.capacity - empty + outcome.start_capacity / 64 < outcome.start_capacity;
             let is_urgent = !self.is_shrinking;
             if !has_gained {
-                self.policy.rest.begin(
-                    Usage { changes: outcome.changes_seen, ..usage },
-                    context.headroom(&self.layout),
-                    context.frame,
-                    is_urgent,
-                );
+                let seen = Usage { changes: outcome.changes_seen, ..usage };
+                self.policy.rest.begin(seen, outcome.least_headroom, context.frame, is_urgent);
             }
             if !has_gained && outcome.has_moved && !is_urgent && !self.policy.sizes.is_one_page() {
                 self.policy.retention.note_mistake(used, true);

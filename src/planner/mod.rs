@@ -56,6 +56,7 @@ struct Job {
     evacuations: Evacuations,
     cycles: u32,
     waits: u32,
+    least_headroom: Option<u64>,
     has_moved: bool,
     /// The conditions at the start of the current cycle, once there is one.
     cycle: Option<Conditions>,
@@ -68,6 +69,8 @@ pub(crate) struct Outcome {
     /// The pool's capacity at the start, in words.
     pub start_capacity: u64,
     pub has_moved: bool,
+    /// The least room that the budget had at the start of any pass, in bytes.
+    pub least_headroom: u64,
     /// Whether the pool has met the goal that the job had last.
     pub is_met: bool,
     /// The pool's count of changes when the last cycle started. Later ones may have been missed.
@@ -137,6 +140,8 @@ impl Planner {
         layout.set_effort(if pass.automatic { pass.effort } else { u32::MAX });
         let (history, start_capacity) = (&mut self.history, job.start_capacity);
         let earlier_moves = pass.spent.moves;
+        let least_headroom = heap.headroom(layout).min(job.least_headroom.unwrap_or(u64::MAX));
+        job.least_headroom = Some(least_headroom);
         let scope = &mut Scope { layout, sizes, history, pass, heap, goal, gaps, start_capacity };
         let progress = match scope.layout.merge_free_space() {
             true => job.advance(scope, &mut self.settled),
@@ -146,7 +151,8 @@ impl Planner {
         job.waits += u32::from(progress == Progress::Waiting);
         let is_met = goal.is_none_or(|goal| goals::is_met(scope, goal));
         let changes_seen = job.cycle.map_or(layout.usage().changes, |cycle| cycle.changes);
-        let outcome = Outcome { start_capacity, has_moved: job.has_moved, is_met, changes_seen };
+        let has_moved = job.has_moved;
+        let outcome = Outcome { start_capacity, has_moved, least_headroom, is_met, changes_seen };
         let is_over = progress == Progress::Done
             || job.waits > MAX_WAITS
             || pass.automatic && is_met && !self.is_in_round();

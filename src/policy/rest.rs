@@ -2,7 +2,7 @@
 
 use crate::layout::Usage;
 
-/// Ordinary allocations and frees end a rest after this many frames.
+/// Lesser changes to the pool or the budget end a rest after this many frames.
 const REST_FRAMES: u64 = 32;
 
 #[derive(Clone, Default)]
@@ -12,6 +12,7 @@ pub(crate) struct Rest(Option<Failure>);
 #[derive(Clone, Copy)]
 struct Failure {
     usage: Usage,
+    /// The least room that the budget had in any of its passes.
     headroom: u64,
     frame: u64,
     /// Whether it tried everything, at any cost.
@@ -32,7 +33,8 @@ impl Rest {
         self.0.is_some_and(|then| {
             let has_room = usage.unused() > then.usage.unused() + usage.capacity / 32;
             let has_headroom = headroom / 2 > then.headroom;
-            let is_due = usage.changes != then.usage.changes && frame - then.frame >= REST_FRAMES;
+            let has_changed = usage.changes != then.usage.changes || headroom > then.headroom;
+            let is_due = has_changed && frame - then.frame >= REST_FRAMES;
             let is_unpinned = is_urgent && usage.edits != then.usage.edits;
             (then.was_urgent || !is_urgent) && !(has_room || has_headroom || is_due || is_unpinned)
         })
