@@ -203,7 +203,12 @@ impl HeapOutlook {
 
     /// The bytes that `defragment` promises to recover, and whether they make room for the request.
     pub fn promise(&self, room: Room) -> (u64, bool) {
-        let worthwhile = if self.is_crowded(room) { self.cheap } else { self.sure };
+        let worthwhile = match self.is_crowded(room) {
+            false => self.sure,
+            // A crowded heap without its reserve may never get to replace its larger pages.
+            true if self.left_with(0, room) < self.reserve => 0,
+            true => self.cheap,
+        };
         let moved = self.recoverable(room).min(worthwhile);
         (self.empty + moved, self.left_with(moved, room) >= self.untouchable(room) + room.needed)
     }
