@@ -45,7 +45,7 @@ pub(crate) struct Retention {
 
 #[derive(Clone, Copy)]
 struct Caution {
-    /// The recent peak at the last mistake.
+    /// The highest usage since the last mistake, or shortly before it.
     peak: u64,
     extra_quarters: u64,
 }
@@ -69,11 +69,11 @@ impl Retention {
         if peak > self.high.0 + self.high.0 / 256 {
             self.high = (peak, frame);
         }
-        if let Some(caution) = self.caution
-            && (self.recent_peak() < caution.peak / 4 * 3 || frame - self.last_busy > MEMORY_FRAMES)
-        {
-            self.caution = None;
-        }
+        let (recent, has_stopped) = (self.recent_peak(), frame - self.last_busy > MEMORY_FRAMES);
+        self.caution.take_if(|caution| {
+            caution.peak = caution.peak.max(peak);
+            recent < caution.peak / 4 * 3 || has_stopped
+        });
     }
 
     /// Notes that allocations have made the pool add a page of `size`, while it used `used`.

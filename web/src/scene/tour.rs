@@ -105,9 +105,9 @@ mod tests {
                 assert!(lap.iter().any(|frame| frame.moves > 0), "nothing moved in {place}");
                 // A pool that has had to grow again waits before it shrinks, so use dips for a while.
                 let mean = lap.iter().map(|frame| frame.used).sum::<u64>() / lap.len() as u64;
-                assert!(mean > 55, "{mean}% in use on average in {place}");
+                assert!(mean > 60, "{mean}% in use on average in {place}");
                 let last = lap.iter().rfind(|frame| frame.stage == TourStage::Recovery).unwrap();
-                assert!(last.used > 55, "{}% in use before the mountains of {place}", last.used);
+                assert!(last.used > 70, "{}% in use before the mountains of {place}", last.used);
             }
         }
     }
