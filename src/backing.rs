@@ -17,8 +17,8 @@ pub(crate) trait Backing {
         Ok(0)
     }
 
-    /// Destroys the buffer of a page. One that the caller may have recorded commands with lasts
-    /// until [`destroy_deferred_pages`](Self::destroy_deferred_pages).
+    /// Destroys the buffer of a page, after the listed copies and clears. One that the caller may have
+    /// recorded commands with lasts until [`destroy_deferred_pages`](Self::destroy_deferred_pages).
     fn destroy_page(&mut self, _buffer: u32) {}
 
     /// Tells the backing that every recorded command has been submitted.

@@ -90,9 +90,8 @@ impl<B: Backing> Core<B> {
             }
         }
         if self.shortfall() > 0 {
-            // Making the hole may have emptied a page, which has to outlast the copies from it.
+            // Destroying a page submits the moves that made the hole, and their entries go with them.
             self.update_tables();
-            self.context.backing.submit();
             self.sweep(Sweep::Spare);
         }
         let mut shortfall = self.shortfall();

@@ -58,6 +58,9 @@ impl Backing for Gpu {
     }
 
     fn destroy_page(&mut self, buffer: u32) {
+        if !unlocked(&mut self.outbox).moves.is_empty() {
+            self.submit();
+        }
         self.pages.destroy(buffer);
     }
 

@@ -34,6 +34,10 @@ impl Moves {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.copies.is_empty() && self.clears.is_empty()
+    }
+
     pub fn clear(&mut self, span: Span) {
         self.clears.push(span);
     }

@@ -3,6 +3,7 @@
 //! `cargo xtask test-driver` runs them on the test driver, with those that need it.
 
 mod cached;
+mod crowded;
 mod draw_list;
 #[cfg(not(target_family = "wasm"))]
 mod driver;
