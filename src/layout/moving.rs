@@ -135,12 +135,7 @@ impl Layout {
         mut visit: impl FnMut(u32, &Block, Shape) -> bool,
     ) -> bool {
         assert_eq!(self.space.pages[page].role, Role::Closed);
-        // Joining what the last walk's moves vacated keeps the page quick to destroy.
-        let blocks = &mut self.space.blocks;
-        let last = blocks[blocks.resume(self.space.pages[page].sentinel, *cursor)].below;
-        while blocks[last].is(State::Unbinned) && blocks[blocks[last].below].is(State::Unbinned) {
-            blocks.absorb_below(last);
-        }
+        self.space.join_vacated_below(self.resume(page, *cursor));
         self.space.walk(page, cursor, |space, index| {
             let block = &space.blocks[index];
             if block.is(State::Live) {

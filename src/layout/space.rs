@@ -207,6 +207,22 @@ impl Space {
         self.count_as_free(page, size);
     }
 
+    /// Joins all the free blocks right below one of a closed page, which keeps that quick to destroy.
+    pub fn join_vacated_below(&mut self, index: u32) {
+        let last = self.blocks[index].below;
+        let mut next = last;
+        while self.blocks[next].is(State::Unbinned) || self.blocks[next].is(State::Free) {
+            if self.blocks[next].is(State::Free) {
+                self.bins.remove(&mut self.blocks, next);
+            }
+            if next != last {
+                self.blocks.absorb_below(last);
+            }
+            self.blocks[last].set_state(State::Unbinned);
+            next = self.blocks[last].below;
+        }
+    }
+
     #[inline(always)]
     fn count_as_free(&mut self, page: u32, size: u32) {
         self.used -= u64::from(size);
