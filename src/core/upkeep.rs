@@ -26,15 +26,15 @@ impl<B: Backing> Core<B> {
     pub fn defragment(&mut self, descriptor: &DefragmentationDescriptor) -> Result<MoveReport> {
         self.process.expect(Stage::Idle)?;
         self.check_pool_of(descriptor)?;
-        let quota = self.release_quota();
+        let (quota, had_backlog) = (self.release_quota(), self.has_backlog());
         self.close_frame(quota);
         let upkeep = &mut Upkeep {
             pass: Pass::new(descriptor, true),
             only: descriptor.pool,
             left: Vec::new(),
         };
-        // A call that has had to leave ranges unreleased has time only for a little of what is urgent.
-        if self.pools.iter().any(|pool| pool.layout.backlog_count() > 0) {
+        // A call that works off a huge unload has time only for a little of what is urgent.
+        if had_backlog || self.has_backlog() {
             upkeep.pass.effort =
                 if self.demands.any_needs_work() { upkeep.pass.effort / 4 } else { 0 };
         }
@@ -71,6 +71,10 @@ impl<B: Backing> Core<B> {
         };
         let (made, freed) = self.pools.iter().fold((0, 0), count);
         self.release_pace.quota(made, freed)
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.pools.iter().any(|pool| pool.layout.backlog_count() > 0)
     }
 
     fn is_over_budget(&self) -> bool {
