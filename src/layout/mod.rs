@@ -96,6 +96,8 @@ pub(crate) struct Layout {
     /// The freed blocks that no command uses any more, but that there was no time to release yet.
     backlog: Vec<u32>,
     backlog_size: u64,
+    /// Whether the backlog is what an earlier call had no time for.
+    is_behind: bool,
     /// The size in words of the blocks that are kept as destinations of moves.
     reserved_size: u64,
     /// `allocated` and `freed` are separate counters, so that an allocation need not wait for the
@@ -123,6 +125,7 @@ impl Layout {
             pending_size: 0,
             backlog: Vec::new(),
             backlog_size: 0,
+            is_behind: false,
             reserved_size: 0,
             allocated: Total::default(),
             freed: Total::default(),

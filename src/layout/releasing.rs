@@ -40,7 +40,8 @@ impl Layout {
             }
         }
         let used = self.space.used;
-        self.space.release_all(&mut backlog[kept..], kept == 0);
+        let was_behind = std::mem::replace(&mut self.is_behind, kept > 0);
+        self.space.release_all(&mut backlog[kept..], !was_behind && kept == 0);
         self.backlog_size -= used - self.space.used;
         backlog.truncate(kept);
         // The larger of the two lists is always the next one to fill.
