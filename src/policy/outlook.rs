@@ -203,11 +203,13 @@ impl HeapOutlook {
 
     /// The bytes that `defragment` promises to recover, and whether they make room for the request.
     pub fn promise(&self, room: Room) -> (u64, bool) {
+        // A crowded heap may never get to replace its larger pages, unless it has its reserve throughout.
+        let has_reserve = self.left_with(0, room) >= self.reserve
+            && self.left_with(self.cheap, room) >= room.held + room.needed + self.reserve;
         let worthwhile = match self.is_crowded(room) {
             false => self.sure,
-            // A crowded heap without its reserve may never get to replace its larger pages.
-            true if self.left_with(0, room) < self.reserve => 0,
-            true => self.cheap,
+            true if has_reserve => self.cheap,
+            true => 0,
         };
         let moved = self.recoverable(room).min(worthwhile);
         (self.empty + moved, self.left_with(moved, room) >= self.untouchable(room) + room.needed)

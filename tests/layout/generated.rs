@@ -23,3 +23,9 @@ fn a_steady_program_goes_quiet() {
         assert!(moved <= allocated / 1000 && pages <= 6, "{load:?}: {moved} bytes, {pages} pages");
     }
 }
+
+#[test]
+fn a_crowded_heap_promises_nothing_that_would_use_up_its_reserve() {
+    // This program fills 94% of its budget while three requests wait.
+    assert!(Program::new(14906).run().unwrap().refusals > 0);
+}
