@@ -91,7 +91,10 @@ impl<B: Backing> Core<B> {
         let own =
             unused_minimum(self.layout(id)?).min(self.context.budget.saturating_sub(reserved));
         let outlook = self.outlook(|_, _| {});
-        let kept = [outlook.untouchable(room), room.held + outlook.reserve];
+        // What `defragment` has found to be room for a request stands, however the estimates waver.
+        let untouchable =
+            if self.demands.is_met(id, shape) { room.held } else { outlook.untouchable(room) };
+        let kept = [untouchable, room.held + outlook.reserve];
         Ok(kept.map(|kept| room.budget.saturating_sub(reserved + kept).max(own)))
     }
 

@@ -210,12 +210,10 @@ impl PoolState {
 
     pub fn outlook(&mut self, context: &Context<impl Backing>, effort: &mut u32) -> PoolOutlook {
         let sample = self.sample(effort);
-        let is_stuck = self.policy.rest.is_resting(
-            self.layout.usage(),
-            context.headroom(&self.layout),
-            context.frame,
-            true,
-        );
+        let (usage, headroom) = (self.layout.usage(), context.headroom(&self.layout));
+        // A block that is held for a request may have been in the last job's way, and soon goes.
+        let is_stuck = usage.destinations == 0
+            && self.policy.rest.is_resting(usage, headroom, context.frame, true);
         PoolOutlook::new(&self.layout, &self.policy.sizes, sample, is_stuck)
     }
 

@@ -33,10 +33,9 @@ impl<B: Backing> Core<B> {
             only: descriptor.pool,
             left: Vec::new(),
         };
-        // A call that works off a huge unload has time only for a little of what is urgent.
+        // A call that works off a huge unload has time for only a little else.
         if had_backlog || self.has_backlog() {
-            upkeep.pass.effort =
-                if self.demands.any_needs_work() { upkeep.pass.effort / 4 } else { 0 };
+            upkeep.pass.effort /= 4;
         }
         let effort = upkeep.pass.effort;
         if self.prepare_tables().is_ok() {
@@ -117,6 +116,9 @@ impl<B: Backing> Core<B> {
             )
         });
         if pools.is_empty() {
+            // Nothing more can be recovered, so the requests may have the reserve.
+            self.demands.reserve = 0;
+            self.hold_room();
             self.forget_demands(|demand| demand.needs_work() && demand.route != Route::Hole);
         }
         for (id, _) in pools {

@@ -143,9 +143,9 @@ impl Space {
         self.release_quickly(index);
     }
 
-    /// Gives many used blocks back. Reorders `indices`.
+    /// Gives many used blocks back, and reorders `indices`. Small ones go to the quick lists only if
+    /// they are `likely_reused`.
     #[inline(never)]
-    /// Small ones go to the quick lists only if they are `likely_reused`.
     pub fn release_all(&mut self, indices: &mut [u32], likely_reused: bool) {
         if indices.len() < MIN_SORTED_RELEASES {
             return indices.iter().for_each(|&index| self.release_quickly(index));

@@ -91,6 +91,11 @@ impl Demands {
         demand.is_promised.then_some(demand.route)
     }
 
+    /// Whether room has been made for a request.
+    pub fn is_met(&self, pool: Pool, shape: Shape) -> bool {
+        self.position(pool, shape).is_some_and(|position| self.list[position].met.is_some())
+    }
+
     pub fn any_needs_work(&self) -> bool {
         self.list.iter().any(Demand::needs_work)
     }

@@ -229,9 +229,10 @@ impl HeapOutlook {
         let most = room.budget.saturating_sub(wanted).min(room.budget - room.budget / 8);
         // The estimates change a little with what is freed, so this leaves a margin.
         let most = most.saturating_sub(room.budget / 64);
-        match self.live {
+        // The room that is held for earlier requests is about to be live, or else to be given up.
+        match self.live + room.held {
             0 => Remedy::Never,
-            live => Remedy::Free { bytes: live.saturating_sub(most).max(room.needed).min(live) },
+            all => Remedy::Free { bytes: self.live.saturating_sub(most).max(room.needed).min(all) },
         }
     }
 }

@@ -29,3 +29,15 @@ fn a_crowded_heap_promises_nothing_that_would_use_up_its_reserve() {
     // This program fills 94% of its budget while three requests wait.
     assert!(Program::new(14906).run().unwrap().refusals > 0);
 }
+
+#[test]
+fn a_request_whose_room_was_made_is_placed_though_the_load_dips_within_each_frame() {
+    for seed in [67984, 69413, 88575] {
+        assert!(Program::new(seed).run().unwrap().refusals > 0);
+    }
+}
+
+#[test]
+fn a_block_that_is_held_for_one_request_breaks_no_promise_to_another() {
+    assert!(Program::new(94889).run().unwrap().refusals > 0);
+}

@@ -200,3 +200,18 @@ fn the_latest_allocation_counts_in_what_a_small_pool_promises() {
     let error = heap.refusal(|heap| heap.try_add(5 * KIB));
     assert_matches!(error, Error::OutOfBudget { reclaimable: 0, .. });
 }
+
+#[test]
+fn a_request_that_only_an_earlier_one_keeps_out_is_not_hopeless() {
+    let mut heap = Fixture::with_budget(8 * MIB, Default::default());
+    let (pool, old) = (heap.pool, heap.fill(1, 6 * MIB)[0]);
+    heap.free(old).unwrap();
+    assert_eq!(heap.allocate(pool, 7 * MIB).unwrap_err().remedy(), Remedy::Later);
+    let remedy = heap.allocate(pool, 5 * MIB).unwrap_err().remedy();
+    assert_eq!(remedy, Remedy::Free { bytes: 5 * MIB });
+    heap.idle(1);
+    let first = heap.allocate(pool, 7 * MIB).unwrap();
+    heap.free(first).unwrap();
+    heap.idle(1);
+    heap.allocate(pool, 5 * MIB).unwrap();
+}

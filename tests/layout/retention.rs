@@ -121,3 +121,22 @@ fn a_program_that_replaces_many_ranges_in_each_frame_gets_as_many_back() {
     }
     assert_eq!(heap.statistics().pending_bytes, 0);
 }
+
+#[test]
+fn memory_comes_back_while_every_few_frames_replace_many_ranges() {
+    for (count, period) in [(5000, 2), (12_000, 2), (20_000, 3)] {
+        let mut heap = Fixture::growing();
+        let mut live = Vec::new();
+        for _ in 0..count / 100 {
+            live.extend(heap.fill(100, 64));
+            heap.fill(1, 256 * KIB).into_iter().for_each(|large| live.insert(0, large));
+        }
+        live.drain(..count / 100).for_each(|large| heap.free(large).unwrap());
+        for _ in 0..150 / period {
+            live.iter().for_each(|&allocation| heap.replace(allocation, 64).unwrap());
+            heap.idle(period);
+        }
+        let reserved = heap.statistics().reserved_bytes;
+        assert!(reserved <= 3 * 64 * count as u64 + MIB, "{reserved} for {count}");
+    }
+}
