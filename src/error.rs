@@ -194,7 +194,8 @@ pub enum Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {
     /// Make the same call again after each `defragment`. The heap makes room for it, and keeps that
-    /// room from other requests, so it will succeed without your freeing anything.
+    /// room from other requests, so it will succeed without your freeing anything. That is, unless
+    /// your other allocations meanwhile take the heap past 85% of its budget.
     Later,
     /// Free allocations of this many bytes, and then do as for [`Later`](Self::Later). For
     /// [`Error::PoolFull`] they have to be in that pool.

@@ -152,8 +152,8 @@ impl VirtualHeap {
         self.core.end_frame()
     }
 
-    /// Destroys the pages that were empty at the last `end_frame` and still are. Returns their
-    /// size in bytes. The next report lists them.
+    /// Releases every range that earlier frames freed and the room that is held for refused requests,
+    /// and destroys the pages that are then idle. Returns their size in bytes. The next report lists them.
     pub fn trim(&mut self) -> u64 {
         self.core.trim()
     }

@@ -204,9 +204,12 @@ impl Heap {
         self.core.end_frame()
     }
 
-    /// Destroys the pages that were empty when the last frame ended and still are, and the staging
-    /// and scratch memory that holds nothing. Returns the size of those pages, which the next
-    /// [`FrameReport`] lists.
+    /// Gives back all memory that holds nothing and that no recorded command can use: empty pages,
+    /// staging, scratch, and the records of freed allocations. Returns the size of those pages, which
+    /// the next [`FrameReport`] lists.
+    ///
+    /// It first releases every range that earlier frames freed, and the room that is held for refused
+    /// requests.
     pub fn trim(&mut self) -> u64 {
         self.core.trim()
     }

@@ -36,8 +36,8 @@ impl Heap {
     /// waste is worth them. Call it once a frame, in place of `end_frame`.
     ///
     /// It works on a pool that reserves a quarter more than it needs, and wherever that is cheapest
-    /// when a request has been refused. Otherwise it costs next to nothing. Its work does not grow
-    /// with the heap, it never waits for its copies, and the pages that it empties are destroyed in the same call.
+    /// when a request has been refused. Otherwise it costs next to nothing. Its work is bounded, it
+    /// never waits for its copies, and the pages that it empties are destroyed in the same call.
     ///
     /// It moves only what the heap can keep right. In a default pool, an allocation that went
     /// through [`binding`](Self::binding) or [`locate`](Self::locate) stays in place, and
@@ -142,7 +142,8 @@ impl Heap {
         self.core.set_tag(allocation, tag)
     }
 
-    /// Forbids or allows defragmentation to move an allocation.
+    /// Forbids or allows moving an allocation. While it is pinned, defragmentation leaves it alone, and
+    /// `replace` or a resize that would move it gives [`Error::Pinned`](crate::Error::Pinned).
     pub fn set_pinned(&mut self, allocation: Allocation, pinned: bool) -> Result<()> {
         self.core.set_flag(allocation, Flags::PINNED, pinned)
     }
