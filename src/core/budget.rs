@@ -91,9 +91,8 @@ impl<B: Backing> Core<B> {
         let own =
             unused_minimum(self.layout(id)?).min(self.context.budget.saturating_sub(reserved));
         let outlook = self.outlook(|_, _| {});
-        // What `defragment` has found to be room for a request stands, however the estimates waver.
-        let untouchable =
-            if self.demands.is_met(id, shape) { room.held } else { outlook.untouchable(room) };
+        let may_have_reserve = self.demands.may_have_reserve(id, shape);
+        let untouchable = if may_have_reserve { room.held } else { outlook.untouchable(room) };
         let kept = [untouchable, room.held + outlook.reserve];
         Ok(kept.map(|kept| room.budget.saturating_sub(reserved + kept).max(own)))
     }
@@ -175,15 +174,13 @@ impl<B: Backing> Core<B> {
                 remedy: if is_sure { Remedy::Later } else { heap.remedy(room) },
             },
         };
-        if page.is_some() {
-            self.demands.reserve = heap.untouchable(room) - room.held;
-        }
         match route {
             Some(route) => self.demands.insert(Demand {
                 pool: id,
                 shape,
                 can_share,
                 route,
+                reserve: Some(heap.untouchable(room) - room.held),
                 is_promised: is_sure,
                 block: None,
                 postponed,

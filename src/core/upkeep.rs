@@ -117,7 +117,7 @@ impl<B: Backing> Core<B> {
         });
         if pools.is_empty() {
             // Nothing more can be recovered, so the requests may have the reserve.
-            self.demands.reserve = 0;
+            self.demands.list.iter_mut().for_each(|demand| demand.reserve = None);
             self.hold_room();
             self.forget_demands(|demand| demand.needs_work() && demand.route != Route::Hole);
         }
@@ -138,9 +138,7 @@ impl<B: Backing> Core<B> {
 
     /// The bytes by which the pages have to shrink for the budget to hold, with every demand met.
     fn shortfall(&self) -> u64 {
-        let needed: u64 = self.demands.list.iter().map(Demand::held_bytes).sum();
-        let reserve = if needed > 0 { self.demands.reserve } else { 0 };
-        (self.context.reserved + self.context.withheld + needed + reserve)
+        (self.context.reserved + self.context.withheld + self.demands.needed_bytes())
             .saturating_sub(self.context.budget)
     }
 

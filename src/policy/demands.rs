@@ -29,6 +29,9 @@ pub(crate) struct Demand {
     /// Whether it could do with a hole in a shared page.
     pub can_share: bool,
     pub route: Route,
+    /// The bytes that its new page has to leave in the budget, for replacing pages. `None` once nothing
+    /// more can be recovered, so that it may have them however the estimates waver.
+    pub reserve: Option<u64>,
     /// Whether the caller was told that it only has to wait.
     pub is_promised: bool,
     /// The block that is reserved for it.
@@ -70,8 +73,6 @@ pub(crate) struct Demands {
     pub list: Vec<Demand>,
     /// The frame of the last refusal.
     pub latest: u64,
-    /// The bytes that the last refusal had to leave in the budget, for replacing pages.
-    pub reserve: u64,
 }
 
 impl Demands {
@@ -91,9 +92,15 @@ impl Demands {
         demand.is_promised.then_some(demand.route)
     }
 
-    /// Whether room has been made for a request.
-    pub fn is_met(&self, pool: Pool, shape: Shape) -> bool {
-        self.position(pool, shape).is_some_and(|position| self.list[position].met.is_some())
+    pub fn may_have_reserve(&self, pool: Pool, shape: Shape) -> bool {
+        self.position(pool, shape).is_some_and(|position| self.list[position].reserve.is_none())
+    }
+
+    /// The bytes of the budget that all of the requests need, with the reserve.
+    pub fn needed_bytes(&self) -> u64 {
+        let for_pages = || self.list.iter().filter(|demand| demand.held_bytes() > 0);
+        let reserve = for_pages().filter_map(|demand| demand.reserve).max().unwrap_or(0);
+        for_pages().map(Demand::held_bytes).sum::<u64>() + reserve
     }
 
     pub fn any_needs_work(&self) -> bool {

@@ -41,3 +41,10 @@ fn a_request_whose_room_was_made_is_placed_though_the_load_dips_within_each_fram
 fn a_block_that_is_held_for_one_request_breaks_no_promise_to_another() {
     assert!(Program::new(94889).run().unwrap().refusals > 0);
 }
+
+#[test]
+fn waiting_requests_leave_the_reserve_while_moving_can_make_their_room() {
+    for seed in [8172, 12103] {
+        assert!(Program::new(seed).run().unwrap().refusals > 0);
+    }
+}
