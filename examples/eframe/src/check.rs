@@ -7,7 +7,8 @@ use eframe::egui::{self, ColorImage, Rect, Vec2};
 use crate::meadow::{self, Meadow};
 use crate::settings::Settings;
 
-const FRAMES_PER_ACT: usize = 20;
+/// The frame with which each act ends. The last has the 120 frames in which memory has to come back.
+const LAST_FRAMES: [usize; 4] = [20, 40, 60, 180];
 /// A screenshot is taken in the last frame of each act, with that frame's uploads in it.
 const ACTS: [Settings; 4] = [
     Settings { density: 1.0, stream: true, defragment: true },
@@ -37,16 +38,16 @@ impl Check {
         self.frames += 1;
         if self.acts.len() == ACTS.len() {
             let developed = self.acts.iter().all(|act| act.picture.get().is_some());
-            if developed || self.frames > 10 * FRAMES_PER_ACT * ACTS.len() {
+            if developed || self.frames > 5 * LAST_FRAMES[3] {
                 context.send_viewport_cmd(egui::ViewportCommand::Close);
             }
-        } else if (self.frames + 1).is_multiple_of(FRAMES_PER_ACT) {
+        } else if self.frames + 1 == LAST_FRAMES[self.acts.len()] {
             // eframe takes the screenshot of the frame after the one that asks for it.
             let (slot, scale) = (Arc::clone(&self.next_picture), context.pixels_per_point());
             context.request_screenshot(move |window| {
                 slot.get_or_init(|| window.region(&area, Some(scale)));
             });
-        } else if self.frames.is_multiple_of(FRAMES_PER_ACT) {
+        } else if self.frames == LAST_FRAMES[self.acts.len()] {
             self.acts.push(Act {
                 picture: std::mem::take(&mut self.next_picture),
                 plan: meadow.plan(),
