@@ -5,10 +5,10 @@ use std::ops::{Index, IndexMut};
 use super::block::{Block, NONE, State};
 
 /// Copying a large table to grow it would stall. glibc grows an allocation that has a mapping of its
-/// own without copying, and always gives one to a request of [`ALWAYS_MAPPED_BYTES`]. So a table
-/// asks for that much for a moment, when it reaches this many blocks.
+/// own without copying, and gives one to a request of [`MAPPED_BYTES`], which none of its free space
+/// is likely to hold. So a table asks for that much for a moment, when it reaches this many blocks.
 const REMAPPED_BLOCKS: usize = 8 << 10;
-const ALWAYS_MAPPED_BYTES: usize = 32 << 20;
+const MAPPED_BYTES: usize = 1 << 30;
 
 /// A place in a walk over a page that takes several calls, between which the page may change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,7 +92,8 @@ impl Blocks {
             if cfg!(target_env = "gnu")
                 && (self.blocks.capacity()..capacity).contains(&REMAPPED_BLOCKS)
             {
-                self.blocks.reserve_exact(ALWAYS_MAPPED_BYTES / size_of::<Block>());
+                // None of it is touched, and without it the table is only slower to grow.
+                _ = self.blocks.try_reserve_exact(MAPPED_BYTES / size_of::<Block>());
                 self.blocks.shrink_to(capacity);
             }
             self.blocks.reserve_exact(capacity - count);
