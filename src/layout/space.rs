@@ -8,6 +8,9 @@ use super::quick::QuickLists;
 
 /// The fewest blocks that are worth sorting and preloading before they are released.
 const MIN_SORTED_RELEASES: usize = 96;
+/// From this many blocks on, the quick lists are emptied several at a time.
+const MIN_COLD_BLOCKS: u32 = 1024;
+const LISTS_IN_STEP: usize = 64;
 
 /// Sizes are in words.
 #[derive(Clone)]
@@ -162,12 +165,7 @@ impl Space {
             self.release_quickly(index);
         }
         for batch in large.chunks(256) {
-            // Loading their neighbours ahead, again with no branch, overlaps the cache misses.
-            let neighbours = batch.iter().map(|&index| {
-                let Block { below, above, .. } = self.blocks[index];
-                self.blocks[below].stamp ^ self.blocks[above].stamp
-            });
-            std::hint::black_box(neighbours.fold(0, |all, one| all ^ one));
+            self.load_neighbours(batch);
             for &index in batch {
                 self.release(index);
             }
@@ -277,13 +275,38 @@ impl Space {
             return;
         }
         self.spend(self.quick.count);
-        while let Some(mut index) = self.quick.take_list() {
-            while index != NONE {
-                let next = self.blocks[index].next;
+        // Many blocks have mostly left the cache. Going down many lists in step overlaps the misses.
+        let width = if self.quick.count < MIN_COLD_BLOCKS { 1 } else { LISTS_IN_STEP };
+        let (mut heads, mut count) = ([NONE; LISTS_IN_STEP], 0);
+        loop {
+            while count < width
+                && let Some(head) = self.quick.take_list()
+            {
+                heads[count] = head;
+                count += usize::from(head != NONE);
+            }
+            match count {
+                0 => return,
+                1 => {}
+                _ => self.load_neighbours(&heads[..count]),
+            }
+            for position in 0..std::mem::take(&mut count) {
+                let index = heads[position];
+                heads[count] = self.blocks[index].next;
+                count += usize::from(heads[count] != NONE);
                 self.merge(index);
-                index = next;
             }
         }
+    }
+
+    /// Reads the neighbours of blocks that are about to merge. With no branch, the misses overlap.
+    #[inline(always)]
+    fn load_neighbours(&self, indices: &[u32]) {
+        let neighbours = indices.iter().map(|&index| {
+            let Block { below, above, .. } = self.blocks[index];
+            self.blocks[below].stamp ^ self.blocks[above].stamp
+        });
+        std::hint::black_box(neighbours.fold(0, |all, one| all ^ one));
     }
 
     /// Walks over a page from `cursor` for as long as the effort lasts, and calls `step` with each
