@@ -35,7 +35,7 @@ impl<B: Backing> Core<B> {
         };
         // A call that works off a huge unload has time for only a little else.
         if had_backlog || self.has_backlog() {
-            upkeep.pass.effort /= 4;
+            upkeep.pass.effort /= 8;
         }
         let effort = upkeep.pass.effort;
         if self.prepare_tables().is_ok() {
