@@ -98,6 +98,8 @@ pub(crate) struct Layout {
     backlog_size: u64,
     /// Whether the backlog is what an earlier call had no time for.
     is_behind: bool,
+    /// The running total of changes when the records were last trimmed.
+    trimmed_at: u64,
     /// The size in words of the blocks that are kept as destinations of moves.
     reserved_size: u64,
     /// `allocated` and `freed` are separate counters, so that an allocation need not wait for the
@@ -126,6 +128,7 @@ impl Layout {
             backlog: Vec::new(),
             backlog_size: 0,
             is_behind: false,
+            trimmed_at: 0,
             reserved_size: 0,
             allocated: Total::default(),
             freed: Total::default(),

@@ -69,7 +69,14 @@ impl Layout {
     }
 
     /// Gives back the host memory that the records of freed allocations took.
+    ///
+    /// That takes a look at every record, so it waits until there have been enough changes to pay for it.
     pub fn trim_records(&mut self) {
+        let changes = (self.usage().changes + self.epoch).wrapping_sub(self.pending_count());
+        if changes.wrapping_sub(self.trimmed_at) <= self.allocation_count() / 8 {
+            return;
+        }
+        self.trimmed_at = changes;
         self.tags.truncate(self.space.trim_blocks());
         self.tags.shrink_to_fit();
         self.pending.shrink_to_fit();
